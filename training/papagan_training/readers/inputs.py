@@ -1,0 +1,111 @@
+"""Which files the arguments of a command mean."""
+
+import glob
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from papagan.errors import PapaganError
+from papagan.files import read_json
+from papagan_training.readers.hub import PREFIX, HubDataset
+from papagan_training.readers.streams import DOCUMENT_FORMATS, file_format, known_suffixes, unknown_format
+
+logger = logging.getLogger(__name__)
+
+Input = Path | HubDataset
+# Marks a folder made by `papagan clean`.
+CLEAN_MANIFEST = "papagan-clean.json"
+CLEAN_VERSION = 1
+
+
+def expand_inputs(
+    arguments: Iterable[str | Input], *, out: Path | None = None, formats: frozenset[str] = DOCUMENT_FORMATS
+) -> list[Input]:
+    """Files, folders, globs and `hf:` data sets as a list of inputs, in a fixed order and each once.
+
+    A folder made by `clean` means its `kept/`. Nothing under `out` is returned.
+    """
+    out = out.expanduser().resolve() if out else None
+    found: dict[Input, Input] = {}
+    for argument in arguments:
+        if isinstance(argument, str) and argument.startswith(PREFIX):
+            argument = HubDataset.parse(argument)
+        if isinstance(argument, HubDataset):
+            found[argument] = argument
+        else:
+            for path in _expand(Path(argument).expanduser(), out, formats):
+                found.setdefault(path.resolve(), path)
+    if not found:
+        raise PapaganError("Name at least one input.")
+    return list(found.values())
+
+
+def describe(source: Input) -> str:
+    """A text that changes when the input does, for deciding whether earlier work still holds."""
+    if isinstance(source, HubDataset):
+        return str(source)
+    status = source.stat()
+    return f"{source.resolve()} {status.st_size} {status.st_mtime_ns}"
+
+
+def read_clean_manifest(folder: Path) -> dict[str, object]:
+    manifest = read_json(folder / CLEAN_MANIFEST)
+    if manifest.get("version", 0) > CLEAN_VERSION:
+        raise PapaganError(f"{folder} is in format {manifest['version']}, from a newer Papağan. Upgrade to read it.")
+    return manifest
+
+
+def _expand(path: Path, out: Path | None, formats: frozenset[str]) -> list[Path]:
+    if _under(path, out):
+        raise PapaganError(f"{path} lies in --out, which is never read as input. Choose another --out.")
+    if path.is_file():
+        if file_format(path) not in formats:
+            raise unknown_format(path, formats)
+        return [path]
+    if path.is_dir():
+        files = list(_walk(path, out, set()))
+    elif glob.has_magic(str(path)):
+        matches = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        seen: set[Path] = set()
+        files = [file for match in matches for file in _match(match, path, out, seen)]
+    else:
+        hint = f" For a data set on the hub, write {PREFIX}{path}." if len(path.parts) == 2 and not path.suffix else ""
+        raise PapaganError(f"{path} does not exist.{hint}")
+    usable = [file for file in files if file_format(file) in formats]
+    if not usable:
+        raise PapaganError(f"{path} holds no file that can be read here: {known_suffixes(formats)}.")
+    if others := [file for file in files if file_format(file) not in formats]:
+        logger.info("%s: passing over %d files of other kinds, such as %s.", path, len(others), others[0].name)
+    return usable
+
+
+def _match(match: Path, pattern: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
+    """A wildcard reaches into a `clean` folder only for `kept/`; `dropped/` has to be named."""
+    for folder in match.parents:
+        if (folder / CLEAN_MANIFEST).is_file():
+            part = match.relative_to(folder).parts[0]
+            if part != "kept" and part not in pattern.parts:
+                return
+    yield from _walk(match, out, seen)
+
+
+def _walk(path: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:
+    if _under(path, out) or path.resolve() in seen:
+        return
+    seen.add(path.resolve())
+    if not path.is_dir():
+        yield path
+    elif (path / CLEAN_MANIFEST).is_file():
+        if not read_clean_manifest(path).get("finished"):
+            raise PapaganError(f"{path} holds a `papagan clean` run that has not finished. Run that command again.")
+        yield from _walk(path / "kept", out, seen)
+    else:
+        for name in sorted(os.listdir(path)):  # noqa: PTH208
+            # Hidden files, Office's lock files and macOS's resource forks.
+            if not name.startswith((".", "~$", "__MACOSX")):
+                yield from _walk(path / name, out, seen)
+
+
+def _under(path: Path, folder: Path | None) -> bool:
+    return folder is not None and path.resolve().is_relative_to(folder)
