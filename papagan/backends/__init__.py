@@ -1,0 +1,29 @@
+"""The back ends, and the choice between them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from papagan.checkpoint.assets import Assets, read_assets
+from papagan.errors import needs_extra
+from papagan.options import Options
+
+if TYPE_CHECKING:
+    from papagan.engine.backend import Backend
+    from papagan.engine.scheduler import Scheduler
+
+
+def open_backend(path: Path, options: Options) -> "Backend":
+    if path.is_dir():
+        from papagan.backends.torch.backend import TorchBackend
+
+        return TorchBackend(path, options)
+    with needs_extra("gguf"):
+        from papagan.backends.llamacpp import LlamaCppBackend
+    return LlamaCppBackend(path, options)
+
+
+def build_scheduler(path: Path, options: Options, assets: Assets | None = None) -> "Scheduler":
+    from papagan.engine.scheduler import Scheduler
+
+    assets = assets or read_assets(path, options.chat_template)
+    return Scheduler(open_backend(path, options), assets.tokenizer, assets.end_ids)

@@ -1,0 +1,1 @@
+"""Models on disk: finding them, reading them and writing them."""

@@ -1,0 +1,83 @@
+"""From what a user calls a model (a path, a hub id or an alias) to a folder or a GGUF file on disk."""
+
+import re
+from pathlib import Path
+
+from papagan.checkpoint.assets import ASSET_FILES
+from papagan.errors import PapaganError
+from papagan.files import read_json
+
+ALIASES = {"papagan-1.3b": "SutskeverFanBoy/papagan_1.3b"}
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<file>.+\.gguf))?", re.ASCII | re.IGNORECASE)
+_GGUF_PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+
+
+def is_gguf(path: Path) -> bool:
+    return path.suffix.lower() == ".gguf" and not path.is_dir()
+
+
+def locate(model: str | Path) -> Path:
+    """Fetch `model` if it is on the hub, and return its model folder or GGUF file."""
+    path = Path(model).expanduser()
+    if path.is_dir():
+        if not (path / "config.json").exists():
+            raise PapaganError(f"{path} is not a model folder: it has no config.json.")
+        return path
+    if path.exists():
+        if not is_gguf(path):
+            raise PapaganError(f"{path} is not a .gguf file. For safetensors, name the folder that holds them.")
+        return path
+    hub = _HUB_ID.fullmatch(ALIASES.get(str(model), str(model)))
+    if hub is None or (hub["file"] is None and is_gguf(path)):
+        raise PapaganError(
+            f"There is no model at {model}. Give a model folder, a .gguf file, a hub id "
+            f"(owner/name or owner/name:file.gguf) or one of: {', '.join(ALIASES)}."
+        )
+    return _fetch_gguf(hub["repo"], hub["file"]) if hub["file"] else _fetch_folder(hub["repo"])
+
+
+def _fetch_folder(repo: str) -> Path:
+    """Files are fetched by name, which spares the GGUFs and pickles that often lie beside the weights."""
+    folder = _fetch(repo, "config.json").parent
+    for name in ASSET_FILES:
+        _fetch_if_there(repo, name)
+    if _fetch_if_there(repo, "model.safetensors") is None:
+        index = _fetch_if_there(repo, "model.safetensors.index.json")
+        if index is None:
+            raise PapaganError(f"{repo} has no safetensors weights. For a GGUF, write {repo}:FILE.gguf.")
+        for name in sorted(set(read_json(index).get("weight_map", {}).values())):
+            _fetch(repo, name)
+    return folder
+
+
+def _fetch_gguf(repo: str, name: str) -> Path:
+    if split := _GGUF_PART.search(name):
+        parts = [f"{name[: split.start()]}-{n + 1:05}-of-{split[1]}.gguf" for n in range(int(split[1]))]
+        return [_fetch(repo, part) for part in parts][0]  # noqa: RUF015 (every part is needed)
+    return _fetch(repo, name)
+
+
+def _fetch(repo: str, name: str) -> Path:
+    if (path := _fetch_if_there(repo, name)) is None:
+        raise PapaganError(
+            f"Could not get {name} of {repo}: it is no local folder, and the hub has no such model or file, "
+            "or cannot be reached. Check the name and the network."
+        )
+    return path
+
+
+def _fetch_if_there(repo: str, name: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, name))
+    except errors.EntryNotFoundError:
+        return None
+    except errors.GatedRepoError:
+        raise PapaganError(f"{repo} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from None
+    except errors.RepositoryNotFoundError:
+        raise PapaganError(
+            f"{repo} is no local folder and no model on the hub. If it is private, set HF_TOKEN."
+        ) from None
+    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
+        raise PapaganError(f"Could not fetch {name} of {repo}: {error}") from None

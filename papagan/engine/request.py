@@ -1,0 +1,131 @@
+"""The plain data that crosses the engine's boundary: requests in, events out. No torch here."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from papagan.errors import RequestError
+
+_RANGES = {
+    "temperature": (0, 100),
+    "top_k": (0, 2**31),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "presence_penalty": (-2, 2),
+    "frequency_penalty": (-2, 2),
+    "repetition_penalty": (0.01, 100),
+    "dry_multiplier": (0, 100),
+    "dry_base": (1, 8),
+    "dry_allowed_length": (1, 64),
+}
+MAX_TOP_LOGPROBS = 20
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the next token is chosen. The defaults leave the model's distribution as it is."""
+
+    temperature: float = 1.0  # 0 is greedy
+    top_k: int = 0  # 0 is off
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    dry_multiplier: float = 0.0  # 0 is off
+    dry_base: float = 1.75
+    dry_allowed_length: int = 2
+    dry_sequence_breakers: Sequence[str] = ("\n", ":", '"', "*")
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            if not low <= (value := getattr(self, name)) <= high:
+                raise RequestError(f"{name} must be between {low} and {high}, not {value}.", name)
+        for name in ("top_k", "dry_allowed_length", "seed"):
+            if not isinstance(getattr(self, name), int | None):
+                raise RequestError(f"{name} must be a whole number.", name)
+        if not all(math.isfinite(bias) and abs(bias) <= 100 for bias in self.logit_bias.values()):
+            raise RequestError("logit_bias values must be between -100 and 100.", "logit_bias")
+        if len(self.dry_sequence_breakers) > 32 or not all(isinstance(b, str) for b in self.dry_sequence_breakers):
+            raise RequestError("dry_sequence_breakers holds at most 32 strings.", "dry_sequence_breakers")
+        object.__setattr__(self, "dry_sequence_breakers", tuple(self.dry_sequence_breakers))
+
+    def but(self, **changes: Any) -> "Sampling":
+        """A copy with these settings; None means "leave it"."""
+        return replace(self, **{name: value for name, value in changes.items() if value is not None})
+
+
+@dataclass(frozen=True)
+class Request:
+    """One sequence to score, to continue, or both."""
+
+    prompt: Sequence[int]
+    sampling: Sampling = field(default_factory=Sampling)
+    max_tokens: int | None = None  # None, or more than fits: the room left in the context. 0 only scores.
+    stop: Sequence[str] = ()
+    ignore_eos: bool = False
+    continues: bool = False  # the output continues the prompt's text, so it keeps its first space
+    logprobs: int | None = None  # score generated tokens, each with this many alternatives
+    score_from: int | None = None  # score prompt[score_from:] (from 1 on), with `logprobs` alternatives
+    json_schema: str | None = None  # JSON text of a schema that the output must fit
+    choice: int = 0  # requests that differ only in this draw different numbers from one seed
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A token's log-probability under the model itself, before penalties and temperature."""
+
+    token: int
+    logprob: float
+    top: Sequence[tuple[int, float]] = ()  # likeliest first
+
+
+@dataclass(slots=True)
+class Event:
+    """What a request gained in one step. Its last event has `finish` set; a cancelled request just falls silent.
+
+    `text` can lag behind `tokens` while a character or a possible stop string is unfinished.
+    """
+
+    id: int
+    text: str = ""
+    tokens: Sequence[int] = ()  # the end token included
+    scores: Sequence[Score] = ()  # one for each of `tokens`, when logprobs were asked for
+    prompt_scores: Sequence[Score] = ()  # whole, on the first event
+    cached_tokens: int = 0  # how much of the prompt was reused
+    finish: Literal["stop", "length", "error"] | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    waiting: int = 0
+    running: int = 0
+    cache_used: int = 0  # tokens of cache that running requests hold
+    cache_idle: int = 0  # tokens kept only for reuse, given up on demand
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    """What really runs, as start-up and `/health` report it."""
+
+    backend: str  # "torch" or "llama.cpp"
+    device: str  # such as "cpu" or "cuda:0 (NVIDIA H100)"
+    dtype: str  # such as "bfloat16" or "Q4_K - Medium"
+    kernels: str  # the code path in use, and why if it is a fallback
+    parameters: int
+    weight_bytes: int
+    vocab_size: int  # ids below this are valid input
+    context: int
+    sequences: int
+    cache_tokens: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.parameters / 1e6:,.0f} M parameters on {self.device}: {self.backend}, {self.dtype}, "
+            f"{self.kernels}. Capacity: {self.sequences} sequences of up to {self.context:,} tokens, "
+            f"{self.cache_tokens:,} tokens of cache."
+        )

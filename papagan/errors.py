@@ -1,0 +1,37 @@
+"""Errors whose message is meant for the user. The command line prints them without a traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class PapaganError(Exception):
+    """Something the user can put right; the message names the cause."""
+
+
+class RequestError(PapaganError):
+    """One request cannot be served as it stands. `param` names the field at fault."""
+
+    def __init__(self, message: str, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+        self.code = code
+
+
+class QueueFull(PapaganError):
+    """The engine holds as many waiting requests as it may."""
+
+
+class EngineStopped(PapaganError):
+    """The engine was closed, or its device failed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports of an optional part, so that a missing package names the extra that brings it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise PapaganError(
+            f"This needs the '{extra}' extra ({error.name} is not installed). "
+            f'In the Papağan checkout, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,35 @@
+"""How a model is run. `papagan.load` takes these as keywords, `papagan serve` as options."""
+
+from dataclasses import dataclass
+
+from papagan.errors import PapaganError
+
+DTYPES = ("auto", "float32", "bfloat16", "float16")
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = "auto"  # or cpu, mps, cuda, cuda:N
+    dtype: str = "auto"  # one of DTYPES; a GGUF keeps its own
+    gpu_memory: float = 0.9  # the share of the GPU's memory that weights and cache may take
+    max_context: int | None = None  # None: the model's own, up to 8,192
+    max_sequences: int = 64  # requests that run at once
+    max_queue: int | None = None  # requests that may wait beyond those; None: any number
+    cache_tokens: int | None = None  # None: what the sequences need and the memory allows
+    threads: int | None = None  # None: the physical cores that we may use
+    chat_template: str | None = None  # a Jinja file, or "papagan"
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise PapaganError(f"--dtype is one of {', '.join(DTYPES)}, not '{self.dtype}'.")
+        if not 0 < self.gpu_memory <= 1:
+            raise PapaganError(f"--gpu-memory is a share between 0 and 1, not {self.gpu_memory}.")
+        for name, least in (
+            ("max_context", 2),
+            ("max_sequences", 1),
+            ("max_queue", 0),
+            ("cache_tokens", 2),
+            ("threads", 1),
+        ):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise PapaganError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")

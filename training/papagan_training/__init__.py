@@ -1,0 +1,1 @@
+"""The pipeline from raw text to a served model."""
