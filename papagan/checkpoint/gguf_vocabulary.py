@@ -1,0 +1,113 @@
+"""A tokenizer as the entries of a GGUF."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from gguf import GGUFWriter, TokenType
+from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+from tokenizers import Regex, pre_tokenizers
+
+from papagan.errors import PapaganError
+from papagan.files import read_json
+from papagan.tokenizer import Tokenizer
+
+_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+_ENGLISH = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_LEAD, _UPPER, _LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_CASED = _LEAD + _UPPER + "*" + _LOWER + "+{0}|" + _LEAD + _UPPER + "+" + _LOWER + "*{0}"
+_SIGNS = r"| ?[^\s\p{L}\p{N}]+"
+# llama.cpp has no field for the rule that cuts text into words, only names for the rules that it knows.
+_SPLITTERS = {
+    "gpt-2": [_GPT2],
+    "smollm": [r"\p{N}", _GPT2],
+    "qwen2": [_ENGLISH + "|" + _LEAD + r"\p{L}+|\p{N}" + _SIGNS + r"[\r\n]*|" + _SPACES],
+    "llama-bpe": [_ENGLISH + "|" + _LEAD + r"\p{L}+|\p{N}{1,3}" + _SIGNS + r"[\r\n]*|" + _SPACES],
+    "gpt-4o": [_CASED.replace("{0}", _ENGLISH + "?") + r"|\p{N}{1,3}" + _SIGNS + r"[\r\n/]*|" + _SPACES],
+    "tekken": [_CASED.replace("{0}", "") + r"|\p{N}" + _SIGNS + r"[\r\n/]*|" + _SPACES],
+}
+_PROBE = "İzmir'de  it's IT'S 1234567 TL, x2 (çayBardağı)...\n\n/yol\t\tson!\r\n   한국어 문장 3개 🦜🦜 a_b  "
+
+
+def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, rows: int) -> None:
+    """`rows` is the height of the embedding, which llama.cpp takes from the length of the vocabulary."""
+    folder = tokenizer.folder
+    assert folder is not None
+    if tokenizer.vocab_size > rows:
+        raise PapaganError(f"The tokenizer in {folder} has {tokenizer.vocab_size} pieces, but the model only {rows}.")
+    pieces = tokenizer.pieces + [""] * (rows - tokenizer.vocab_size)
+    types = [TokenType.NORMAL if piece else TokenType.UNUSED for piece in pieces]
+    for tokens, kind in ((tokenizer.added, TokenType.USER_DEFINED), (tokenizer.control, TokenType.CONTROL)):
+        for token in tokens.values():
+            types[token] = kind
+    raw = read_json(folder / "tokenizer.json") if (folder / "tokenizer.json").exists() else None
+    if raw is not None and '"ByteLevel"' in json.dumps(raw.get("decoder")):
+        _add_byte_level(writer, raw, folder)
+    else:
+        _add_sentencepiece(writer, tokenizer, raw, pieces, types)
+    writer.add_token_list([piece or f"[PAD{token}]" for token, piece in enumerate(pieces)])
+    writer.add_token_types(types)
+    writer.add_add_bos_token(tokenizer.add_bos)
+    writer.add_add_eos_token(False)
+    if tokenizer.bos_id is not None:
+        writer.add_bos_token_id(tokenizer.bos_id)
+
+
+def _merges(raw: dict[str, Any]) -> list[list[str]]:
+    return [merge.split(" ") if isinstance(merge, str) else merge for merge in raw["model"]["merges"]]
+
+
+def _add_byte_level(writer: GGUFWriter, raw: dict[str, Any], folder: Path) -> None:
+    own = tokenizers.Tokenizer.from_str(json.dumps(raw)).pre_tokenizer
+    words = [word for word, _ in own.pre_tokenize_str(_PROBE)] if own else []
+    name = next((name for name, patterns in _SPLITTERS.items() if _split(patterns) == words), None)
+    if name is None or "merges" not in raw["model"]:
+        raise PapaganError(
+            f"The tokenizer in {folder} cuts text into words by a rule that is none of llama.cpp's "
+            f"{', '.join(_SPLITTERS)}, so a GGUF would give the model other ids than it was trained on."
+        )
+    if name == "llama-bpe" and not raw["model"].get("ignore_merges"):
+        name = "dbrx"  # the same rule, without looking whole words up first
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(name)
+    writer.add_token_merges([" ".join(merge) for merge in _merges(raw)])
+
+
+def _split(patterns: list[str]) -> list[str]:
+    steps = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
+    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    return [word for word, _ in pre_tokenizers.Sequence([*steps, spell]).pre_tokenize_str(_PROBE)]
+
+
+def _add_sentencepiece(
+    writer: GGUFWriter, tokenizer: Tokenizer, raw: dict[str, Any] | None, pieces: list[str], types: list[TokenType]
+) -> None:
+    folder = tokenizer.folder
+    assert folder is not None
+    scores = [0.0] * len(pieces)
+    if raw is None:
+        model = ModelProto.FromString((folder / "tokenizer.model").read_bytes())
+        merging = model.trainer_spec.model_type == TrainerSpec.BPE
+        for token, piece in enumerate(model.pieces):
+            scores[token], types[token] = piece.score, TokenType(piece.type)
+    elif merging := "merges" in raw["model"]:
+        # llama.cpp joins the pair whose result scores highest, so earlier merges get higher scores.
+        ranks = {"".join(merge): rank for rank, merge in reversed(list(enumerate(_merges(raw))))}
+        for token, piece in enumerate(pieces):
+            scores[token] = -float(ranks.get(piece, len(raw["model"]["merges"])))
+            if _BYTE_PIECE.fullmatch(piece):
+                types[token] = TokenType.BYTE
+            elif piece == raw["model"].get("unk_token"):
+                types[token] = TokenType.UNKNOWN
+    if not merging or types.count(TokenType.BYTE) < 256:
+        raise PapaganError(f"The tokenizer in {folder} is not BPE with byte fallback, which llama.cpp needs.")
+    writer.add_tokenizer_model("llama")
+    writer.add_tokenizer_pre("default")
+    writer.add_token_scores(scores)
+    writer.add_add_space_prefix(tokenizer.dummy_prefix)
+    if TokenType.UNKNOWN in types:
+        writer.add_unk_token_id(types.index(TokenType.UNKNOWN))

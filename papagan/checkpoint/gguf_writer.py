@@ -1,0 +1,152 @@
+"""A model as one GGUF file, written a tensor at a time."""
+
+import ctypes
+import json
+import logging
+import os
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFileType
+from torch import Tensor
+
+from papagan.checkpoint.assets import DEFAULT_FIELDS, Assets, read_assets
+from papagan.checkpoint.folder import read_weights
+from papagan.checkpoint.gguf_tensors import ARCHITECTURES, Weights, gguf_tensors
+from papagan.checkpoint.gguf_vocabulary import add_vocabulary
+from papagan.checkpoint.hf_config import read_config
+from papagan.config import PapaganConfig
+from papagan.engine.request import Sampling
+from papagan.errors import PapaganError, needs_extra
+from papagan.files import write_aside
+from papagan.model import Papagan
+
+FORMAT_VERSION = 1
+FLOAT_KINDS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+# Those of llama.cpp's types that need no importance matrix.
+QUANTISED_KINDS = (
+    *("Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS"),
+    *("Q3_K_L", "Q3_K_M", "Q3_K_S", "IQ3_M", "IQ3_S", "Q2_K"),
+)
+_SHORT_KINDS = {"Q5_K": "Q5_K_M", "Q4_K": "Q4_K_M", "Q3_K": "Q3_K_M"}
+_SAMPLING_KEYS = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "repetition_penalty": "penalty_repeat"}
+
+
+def write_gguf(folder: Path, out: Path, kind: str = "F16") -> None:
+    """Write the model folder `folder` as `out`, which must not exist."""
+    if out.exists():
+        raise PapaganError(f"{out} already exists. Name a new file.")
+    config = read_config(folder)
+    with write_aside(out) as draft:
+        stream_gguf(draft, config, read_weights(folder, config), read_assets(folder), kind, folder.resolve().name)
+
+
+def parse_kind(kind: str) -> str:
+    known = (*FLOAT_KINDS, *QUANTISED_KINDS)
+    if (name := _SHORT_KINDS.get(kind.upper(), kind.upper())) not in known:
+        raise PapaganError(
+            f"A GGUF's type is one of {', '.join(known)}, not '{kind}'. "
+            "For a type that needs an importance matrix, write F16 and use llama-imatrix and llama-quantize."
+        )
+    return name
+
+
+def stream_gguf(out: Path, config: PapaganConfig, weights: Weights, assets: Assets, kind: str, name: str) -> None:
+    """`weights` come in the order of `read_weights`. A quantised kind needs room for an F16 beside `out` meanwhile."""
+    if (kind := parse_kind(kind)) in FLOAT_KINDS:
+        _write_floats(out, config, weights, assets, kind, name)
+        return
+    with needs_extra("gguf"):
+        import llama_cpp  # noqa: F401 (fail before the long part)
+    if odd := [width for width in (config.width, config.mlp_width, config.heads * config.head_dim) if width % 32]:
+        raise PapaganError(f"{kind} packs rows in blocks of 32, but this model has a width of {odd[0]}. Use F16.")
+    whole = out.with_name(f"{out.name}.f16")
+    try:
+        _write_floats(whole, config, weights, assets, "F16", name)
+        quantise(whole, out, kind)
+    finally:
+        whole.unlink(missing_ok=True)
+
+
+def quantise(source: Path, out: Path, kind: str) -> None:
+    with needs_extra("gguf"):
+        import llama_cpp
+
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype = int(_file_type(kind))
+    if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(out), ctypes.byref(settings)):
+        raise PapaganError(f"llama.cpp could not write {kind}; its message is above.")
+
+
+def _file_type(kind: str) -> LlamaFileType:
+    return LlamaFileType.ALL_F32 if kind == "F32" else LlamaFileType[f"MOSTLY_{kind}"]
+
+
+def _stored_kind(tensor: Tensor, kind: str) -> str:
+    """llama.cpp computes with norms and biases only in F32."""
+    return kind if tensor.ndim > 1 else "F32"
+
+
+def _write_floats(out: Path, config: PapaganConfig, weights: Weights, assets: Assets, kind: str, name: str) -> None:
+    with closing(GGUFWriter(out, ARCHITECTURES[config.family])) as writer:
+        writer.add_name(name)
+        writer.add_uint32("papagan.format_version", FORMAT_VERSION)
+        writer.add_file_type(_file_type(kind))
+        writer.add_quantization_version(GGML_QUANT_VERSION)
+        _add_shape(writer, config)
+        add_vocabulary(writer, assets.tokenizer, config.vocab_size)
+        _add_chat(writer, assets)
+        order = []
+        for key, tensor in gguf_tensors(config, Papagan.skeleton(config).state_dict().items()):
+            stored = _stored_kind(tensor, kind)
+            size = tensor.numel() * FLOAT_KINDS[stored].itemsize
+            writer.add_tensor_info(key, tensor.shape, None, size, GGMLQuantizationType[stored])  # type: ignore[arg-type]
+            order.append(key)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for expected, (key, tensor) in zip(order, gguf_tensors(config, weights), strict=True):
+            assert key == expected, f"{key} came in the place of {expected}"
+            cast = tensor.to(FLOAT_KINDS[_stored_kind(tensor, kind)]).contiguous()
+            if not all(bound.isfinite() for bound in cast.aminmax()):
+                cause = "too large for F16. Use BF16" if tensor.isfinite().all() else "NaN or infinite"
+                raise PapaganError(f"The weight {key} holds values that are {cause}.")
+            writer.write_tensor_data(cast.view(torch.uint8).numpy())
+
+
+def _add_shape(writer: GGUFWriter, config: PapaganConfig) -> None:
+    writer.add_context_length(config.context)
+    writer.add_embedding_length(config.width)
+    writer.add_block_count(config.layers)
+    writer.add_feed_forward_length(config.mlp_width)
+    writer.add_head_count(config.heads)
+    writer.add_head_count_kv(config.n_kv_heads)
+    writer.add_key_length(config.head_dim)
+    writer.add_value_length(config.head_dim)
+    writer.add_rope_dimension_count(config.rotary_dim)
+    writer.add_rope_freq_base(config.rope_base)
+    if config.family == "gpt_neox":
+        writer.add_layer_norm_eps(config.norm_eps)
+        writer.add_parallel_residual(config.parallel_residual)
+    else:
+        writer.add_layer_norm_rms_eps(config.norm_eps)
+
+
+def _add_chat(writer: GGUFWriter, assets: Assets) -> None:
+    if assets.template is not None:
+        writer.add_chat_template(assets.template.source)
+    ends = sorted(assets.end_ids, key=lambda token: (token != assets.tokenizer.eos_id, token))
+    if len(ends) > 3:
+        raise PapaganError(f"A GGUF holds three end tokens at most, but this model has {len(ends)}: {ends}.")
+    for add, token in zip((writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id), ends):  # noqa: B905
+        add(token)
+    # "Off" is written too, or llama.cpp would apply its own top-p and min-p.
+    writer.add_sampling_top_k(min(assets.defaults.top_k, 2**31 - 1))
+    for field in DEFAULT_FIELDS:
+        value = getattr(assets.defaults, field)
+        if field in _SAMPLING_KEYS:
+            writer.add_float32(f"general.sampling.{_SAMPLING_KEYS[field]}", value)
+        elif field != "top_k" and value != getattr(Sampling(), field):
+            writer.add_string(f"papagan.sampling.{field}", json.dumps(value))
