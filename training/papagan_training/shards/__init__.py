@@ -1,0 +1,1 @@
+"""Token shards: the format, its writer and reader, and `papagan pack`."""
