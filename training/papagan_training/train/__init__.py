@@ -1,0 +1,1 @@
+"""One training loop, behind `papagan pretrain` and `papagan sft`."""
