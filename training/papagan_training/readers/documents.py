@@ -10,7 +10,7 @@ from papagan_training.readers.hub import HubDataset
 from papagan_training.readers.inputs import Input
 from papagan_training.readers.pages import page_text, text_pieces
 from papagan_training.readers.row import BrokenRow, Columns, OnBroken
-from papagan_training.readers.rows import raw_rows, sound
+from papagan_training.readers.rows import not_empty, raw_rows, sound
 from papagan_training.readers.streams import base_name, file_format
 
 # Tried in this order when the caller names no field.
@@ -43,10 +43,17 @@ def read_documents(
     `fields` are metadata names to be matched as `read_rows` matches columns. Broken rows and inputs that yield nothing
     are treated as there.
     """
-    wanted = (text_field,) if text_field else TEXT_FIELDS
     fields = list(fields)
     for source in inputs:
-        yield from sound(_documents(source, wanted, fields, encoding), source, on_broken, "text")
+        yield from sound(documents_and_faults(source, text_field, encoding, fields), on_broken)
+
+
+def documents_and_faults(
+    source: Input, text_field: str | None, encoding: str, fields: list[str]
+) -> Iterator[Document | BrokenRow]:
+    """One input's documents, with its broken rows in their places."""
+    wanted = (text_field,) if text_field else TEXT_FIELDS
+    return not_empty(_documents(source, wanted, fields, encoding), source, "text")
 
 
 def source_name(source: Input) -> str:

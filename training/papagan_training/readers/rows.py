@@ -1,6 +1,7 @@
 """The rows of any table or file of records."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TypeVar
 
 from papagan.errors import PapaganError
@@ -13,6 +14,7 @@ from papagan_training.readers.row import BrokenRow, Columns, OnBroken, Row
 from papagan_training.readers.streams import ROW_FORMATS, file_format, unknown_format
 
 T = TypeVar("T")
+MAX_BROKEN_AT_START = 10_000
 
 
 def read_rows(
@@ -31,7 +33,7 @@ def read_rows(
 
     A broken row goes to `on_broken`; without one it is an error. So is an input that yields no row.
     """
-    return sound(raw_rows(source, Columns(columns), encoding, header), source, on_broken, "rows")
+    return sound(not_empty(raw_rows(source, Columns(columns), encoding, header), source, "rows"), on_broken)
 
 
 def raw_rows(
@@ -51,18 +53,25 @@ def raw_rows(
     raise unknown_format(source, ROW_FORMATS)
 
 
-def sound(items: Iterable[T | BrokenRow], source: Input, on_broken: OnBroken | None, what: str) -> Iterator[T]:
-    """Pass on what is not broken, and insist that there is some."""
-    first_broken = None
-    empty = True
+def not_empty(items: Iterable[T | BrokenRow], source: Input, what: str) -> Iterator[T | BrokenRow]:
+    """Pass everything on, but fail if it was all broken, or if the start of a long input is."""
+    held: list[BrokenRow] = []
+    items = iter(items)
     for item in items:
         if not isinstance(item, BrokenRow):
-            empty = False
+            yield from chain(held, [item], items)
+            return
+        held.append(item)
+        if len(held) == MAX_BROKEN_AT_START:
+            raise PapaganError(f"The first {len(held):,} rows of {source} are all unusable. {held[0]}.")
+    raise PapaganError(f"{source} holds no {what}." + (f" {held[0]}." if held else ""))
+
+
+def sound(items: Iterable[T | BrokenRow], on_broken: OnBroken | None) -> Iterator[T]:
+    for item in items:
+        if not isinstance(item, BrokenRow):
             yield item
         elif on_broken is None:
             raise PapaganError(f"{item}.")
         else:
-            first_broken = first_broken or item
             on_broken(item)
-    if empty:
-        raise PapaganError(f"{source} holds no {what}." + (f" {first_broken}." if first_broken else ""))

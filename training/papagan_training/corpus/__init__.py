@@ -1,0 +1,1 @@
+"""`papagan clean`: raw text in, a filtered, deduplicated and masked corpus out."""

@@ -1,0 +1,75 @@
+# Turkish. docs/data.md explains each field. The word lists are model-written.
+code: tr
+min_probability: 0.6
+letters: a-pr-vyzA-PR-VYZçğıöşüâîûÇĞİÖŞÜÂÎÛ
+# Azerbaijani, Turkmen, Uzbek and Crimean Tatar letters.
+foreign_letters: əƏäňžýÝʻñ
+
+# The limits on repetition are FineWeb-2's for tur_Latn.
+gopher:
+  mean_word_length: [3, 12]
+  own_letters: 0.6
+  repeated_lines: 0.272
+  top_ngrams: {2: 0.214, 3: 0.168, 4: 0.147}
+  repeated_ngrams: {5: 0.154, 6: 0.144, 7: 0.134, 8: 0.124, 9: 0.113, 10: 0.103}
+
+# Turkish does with suffixes much of what English does with small words.
+function_word_share: 0.22
+function_words: >-
+  ve, bir, bu, şu, o, da, de, ki, mi, mı, mu, mü, ile, için, olarak, olan, oldu*, olma*, olur, ise, ya, veya, ama,
+  fakat, ancak, çünkü, gibi, kadar, göre, sonra, önce, en, daha, çok, her, hiç, ne, ben, sen, biz, siz, bana, beni,
+  onu, ona, onun, bunu*, var, yok, değil*, tarafından, yılında, ilk, diye, dedi, *yor, *yordu, *yorum, *yoruz, *dır,
+  *dir, *dur, *dür, *tır, *tir, *mıştı, *mişti, *ken, *arak, *erek, *ında, *inde, *ından, *inden, *nın, *nin, *ların,
+  *lerin, *ğını, *ğini
+
+boilerplate_lines:
+  - tüm hakları saklıdır
+  - her hakkı saklıdır
+  - çerez politikası
+  - çerezleri kabul
+  - devamını oku
+  - devamı için tıklayın
+  - yorum yapmak için giriş
+  - kaynak gösterilmeden kullanılamaz
+  - javascript'i etkinleştir
+
+spam: >-
+  tıkla, tıklayınız, hemen tıkla*, sepete ekle, ücretsiz kargo, hemen al, hemen ara, üye ol, giriş yap, abone ol,
+  deneme bonusu*, bonus veren, canlı bahis*, bahis site*, güncel giriş, casino*, slot oyun*, escort*, eskort*, porno*,
+  hd izle, full izle, tek parça izle, bedava indir, full indir, takipçi satın*, kdv dahil, stokta
+
+abuse:
+  strong: >-
+    amk*, aq, amq, amg, a q, mk, amına*, amina ko*, amını*, amcık*, amcığ*, aminako*, ananı, ananın am*, avradını,
+    bacını, kodumun*, koduğum*, goduğum*, orospu*, orosbu*, oruspu*, orspu*, oç, oçlar*, o ç, kahpe*, kaltak*, kaltağ*,
+    sürtük*, sürtüğ*, kevaşe*, yosma*, piç, piçi*, piçe, piçler*, piçsin*, piçlik*, pic kurusu, pezevenk*, pezeveng*,
+    pznk, gavat*, kavat, godoş*, deyyus*, dürzü, puşt*, ibne*, ipne*, yavşak*, yavşağ*, siktir*, sktir*, sktr*,
+    hassiktir*, hasiktir*, sikey*, siker*, sikece*, sikicem, sikiyim, sikim, sikimde*, sikime, sikimi*, sikik*, sikiş,
+    sikişme*, sikişen*, siktiğim*, siktim*, sikti, sikmek, sikem*, sikko, sik, siki kalk*, skm, skim, sker*, yarrak*,
+    yarrağ*, yarram*, dalyarak*, taşak*, taşağ*, taşşa*, göt, göte, götü, götün*, götüm*, götler*, götlek*, götveren*,
+    götoş*, bok, boka, boku*, boktan*, boklar*, boklu*, sıçtı*, sıçayım, sıçarım, sıçmak, sıçma*, ağzına sıç*,
+    şerefsiz*, haysiyetsiz*, namussuz*, gerizekalı*, geri zekalı*, gerzek*, salak, salaks*, salakl*, salakm*, salakç*,
+    salağ*, dangalak*, dangalağ*, embesil*, beyinsiz*, andaval*, dallama, denyo*, keriz*, hergele*, lavuk*, lavuğ*,
+    it oğlu*, itoğlu*, eşşoğlu*, eşek oğlu*, eşşek*, hayvan herif*, köpek soyu, soysuz, soysuzlar*, kansızlar*,
+    belanı ver*, belanızı ver*, belasını versin, geber, geberin, gebersin*, ermeni dölü*, rum dölü*, yahudi dölü*,
+    yunan dölü*, gavur dölü*, pis arap*, pis kürt*, pis yahudi*, pis ermeni*, pis suriyeli*, pis çingene*, pis zenci*,
+    kıro, kırolar*, nonoş*, yobaz*, çomar*, yalaka*, aptalsın*, malsın*, mal mısın*, mal mal, öküzsün*, kaşar karı*
+  mild: >-
+    lan, ulan, ulen, olm, aptal*, ahmak*, ahmağ*, budala*, moron*, idiot*, enayi*, hıyar, öküz, sığır, davar, hödük*,
+    pislik*, iğrenç*, rezil*, adi, alçaklar, alçakça, aşağılık, ahlaksız*, edepsiz*, terbiyesiz*, karaktersiz*,
+    onursuz*, yüzsüz*, utanmaz, arsız*, hain, hainler*, haini, kalleş*, soytarı*, şarlatan*, yalancı, sahtekar*, cahil*,
+    ezik, zavallı, manyak*, şizofren, sapık*, defol*, kahrolsun, kahretsin, lanet olsun, gavur*, kafir*, münafık*,
+    zenci*, homo, fahişe*, kıç*, it, itler*, köpekler, yaratık, trol, trolü*, troller*, çakal*, midem bulan*, tiksin*,
+    hadi ordan, hadi oradan, kes sesini, mal mı, salakça, vasıfsız, şuursuz*, nankör*
+  harmless: >-
+    boku yok, homo sapiens, homo erectus, mercedes amg, puştu*, sik sik, ibnelemin, bokuşu, mk ultra, kahpe felek,
+    salak değil
+
+numbers:
+  # Tax numbers pass their checksum one time in ten by chance, so the label decides.
+  - {mask: rrn, after: '(?:vkn|verg[iı] (?:k[iı]ml[iı]k|no|numara))\D{0,20}$', unless_amount: true, pattern: '\d(?: ?\d){9}'}
+  - {mask: acc, after: '(?:hesap|hesab\w+) (?:no|numara)\D{0,15}$', unless_amount: true, pattern: '\d(?:[ -]?\d){6,17}'}
+  # Phones without their 0: mobiles in any usual grouping, fixed lines only in one that no amount has.
+  - {mask: tel, unless_amount: true, pattern: '(?<!\d[.-])(?:\(5[03-6]\d\)|5[03-6]\d)(?!0{7})(?: ?[-./] ?|\s?)\d{3}(?: ?[-.] ?|\s?)\d\d(?: ?[-.] ?|\s?)\d\d(?<!0{5})(?![.,]\d{1,3}(?!\d))'}
+  - {mask: tel, unless_amount: true, pattern: '(?<!\d[.,-])(?:\((?:[2-4]\d[2468]|850)\)\s?\d{3}[\s.-]?\d\d[\s.-]?\d\d|(?:[2-4]\d[2468]|850)([\s.-])\d{3}(?:\1\d\d\1\d\d|\1?\d{4}))'}
+  - {mask: tel, unless_amount: true, pattern: '(?<!\d[ .,-])444[ -](?:\d[ -]\d{3}|\d\d[ -]?\d\d|\d[ -]\d[ -]\d\d)(?![ .,]\d)'}

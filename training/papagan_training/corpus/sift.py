@@ -1,0 +1,127 @@
+"""The first pass: everything that can be decided about a document without seeing the others."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from papagan.files import write_json
+from papagan_training.corpus.blocks import BlockWriter, write_block
+from papagan_training.corpus.contamination import Index
+from papagan_training.corpus.document import Doc
+from papagan_training.corpus.downloads import read_input
+from papagan_training.corpus.duplicates import signature
+from papagan_training.corpus.groups import Pieces, group_key, joined
+from papagan_training.corpus.masks import Masker
+from papagan_training.corpus.plan import Batch, Plan, Stripe
+from papagan_training.corpus.repair import repair, split
+from papagan_training.corpus.stages import build_stages
+from papagan_training.readers import BrokenRow, Document
+from papagan_training.text import fold
+
+# A row's fixed cost, in characters of text.
+_ROW_COST = 200
+Item = tuple[int, str, Document | BrokenRow]
+
+
+def stripe_marker(plan: Plan, stripe: Stripe) -> Path:
+    return plan.batch_folder(stripe.batch) / f"stripe-{stripe.index}-of-{stripe.count}.json"
+
+
+def group_block(plan: Plan, partition: int) -> Path:
+    return plan.folder / "groups" / f"{partition:06}"
+
+
+def sift_stripes(plan: Plan, stripes: list[Stripe]) -> Iterator[None]:
+    """Like every task, this yields after each piece of work that it saves."""
+    sifter = Sifter(plan)
+    for stripe in stripes:
+        for number, items in groupby(_numbered(plan, stripe.batch), key=lambda item: item[0]):
+            target = plan.batch_folder(stripe.batch) / f"{number:06}"
+            if number % stripe.count == stripe.index and not target.exists():
+                with write_block(target) as block:
+                    sifter.judge(sifter.mend(items, block), block)
+                yield
+        write_json(stripe_marker(plan, stripe), {})
+
+
+def sift_groups(plan: Plan, blocks: list[Path], partitions: list[int]) -> Iterator[None]:
+    sifter = Sifter(plan)
+    for partition in partitions:
+        with write_block(group_block(plan, partition)) as block:
+            sifter.judge(sifter.mend_groups(joined(blocks, partition), block), block)
+        yield
+
+
+def _numbered(plan: Plan, batch: Batch) -> Iterator[Item]:
+    """The batch's rows, each with the number of its block and the name of its file."""
+    number = size = 0
+    for file in batch.files:
+        for item in read_input(file, plan.settings):
+            if size >= plan.block_size:
+                number, size = number + 1, 0
+            yield number, file.shown, item
+            size += _ROW_COST + (len(item.text) if isinstance(item, Document) else 0)
+
+
+class Sifter:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._boilerplate = [fold(phrase) for phrase in plan.language.boilerplate_lines]
+        self._mask = Masker(plan.language)
+        # Apart, so that the report counts only what was masked in text.
+        self._mask_field = Masker(plan.language).metadata
+        self._stages = build_stages(plan.settings, plan.language)
+        self._tests = Index(plan.test_index) if plan.settings.decontaminate else None
+
+    def mend(self, items: Iterable[Item], block: BlockWriter) -> Iterator[Doc]:
+        """Masking comes straight after repair, so that nothing saved, however early it is dropped, is unmasked."""
+        group_by = self._plan.settings.group_by
+        pieces = Pieces(self._plan.partitions)
+        for _, file, item in items:
+            block.counts["rows"] += 1
+            place = {"file": self._mask_field(file), "line": item.line}
+            if isinstance(item, BrokenRow):
+                detail = self._mask_field(f"sheet {item.sheet}: {item.reason}" if item.sheet else item.reason)
+                block.write(Doc("", "", metadata={**place, "stage": "read", "rule": "broken_row", "detail": detail}))
+                continue
+            block.counts["characters"] += len(item.text)
+            fields = {"source": self._mask_field(item.source), **place, "metadata": self._mask_field(item.metadata)}
+            doc = Doc(self._mask(repair(item.text, self._boilerplate)), "", metadata=fields)
+            if group_by and (key := group_key(item, group_by)) is not None:
+                block.counts["grouped"] += 1
+                pieces.add(key, doc)
+            else:
+                yield doc
+        if group_by:
+            pieces.save(block.folder)
+
+    def mend_groups(self, docs: Iterable[Doc], block: BlockWriter) -> Iterator[Doc]:
+        for doc in docs:
+            block.counts["groups"] += 1
+            doc.text = self._mask(doc.text)  # A number may have been cut between two pieces.
+            yield doc
+
+    def judge(self, docs: Iterable[Doc], block: BlockWriter) -> None:
+        stream: Any = self._split(docs, block)
+        for stage in self._stages:
+            stage.exclusion_writer = block  # type: ignore[assignment]
+            stream = stage(stream)
+        for doc in stream:
+            if "duplicates" not in self._plan.settings.skip:
+                block.signatures.append(signature(doc.words, doc.text, block.counts["records"]))
+            if self._tests and (hits := self._tests.hits(doc.words)):
+                doc.metadata["test_items"] = hits
+            block.write(doc)
+        block.counts.update({f"mask/{kind}": count for kind, count in self._mask.counts.items()})
+        self._mask.counts.clear()
+
+    def _split(self, docs: Iterable[Doc], block: BlockWriter) -> Iterator[Doc]:
+        for doc in docs:
+            most = self._plan.settings.limits(doc.metadata["source"])[1]
+            if len(doc.text) <= most:
+                yield doc
+                continue
+            for part, text in enumerate(split(doc.text, most), 1):
+                block.counts["split"] += part > 1
+                yield Doc(text, "", metadata={**doc.metadata, "part": part})
