@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from papagan.errors import PapaganError
 from papagan.tokenizer import load_tokenizer
+from papagan_training.shards.manifest import MAX_SOURCES
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.split import split_documents
 from papagan_training.shards.windows import TrainingWindows, ValidationWindows
-from papagan_training.shards.writer import MAX_SOURCES, write_shards
+from papagan_training.shards.writer import write_shards
 from tests import tiny
 
 NEWS = [f"{n} {text}\n🦜 </s> <|tel|>" for n, text in enumerate(tiny.sentences(400, seed=1))]

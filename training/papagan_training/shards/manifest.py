@@ -7,7 +7,7 @@ has a training and a validation stream, cut into files between documents.
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +22,7 @@ FORMAT = "papagan-shards"
 VERSION = 1
 Split = Literal["train", "validation"]
 SPLITS: tuple[Split, ...] = ("train", "validation")
+MAX_SOURCES = 100
 
 
 class Shard(BaseModel):
@@ -96,3 +97,8 @@ def check_weights(weights: Mapping[str, float], sources: Iterable[str] | None = 
         raise PapaganError(
             f"There is a weight for {', '.join(sorted(unknown))}, but the sources are: {', '.join(sorted(known))}."
         )
+
+
+def listed_source(source: str, listed: Collection[str], weighted: Container[str]) -> str:
+    """Some corpora give every row a source of its own. Past `MAX_SOURCES`, those without a weight share one name."""
+    return source if source in listed or source in weighted or len(listed) < MAX_SOURCES else "(other)"

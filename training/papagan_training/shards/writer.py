@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from papagan.checkpoint.assets import TOKENIZER_FILES
 from papagan.errors import PapaganError
 from papagan.files import write_aside, write_json
 from papagan.tokenizer import Tokenizer, clean_text, load_tokenizer
+from papagan_training.command import require_free
 from papagan_training.shards.manifest import (
     MANIFEST,
     Manifest,
@@ -20,17 +22,16 @@ from papagan_training.shards.manifest import (
     Split,
     Stream,
     check_weights,
+    listed_source,
     tokenizer_hash,
 )
 from papagan_training.shards.split import split_documents
 
 SHARD_TOKENS = 2**28
-# Some corpora give every row a source of its own. Those past this many share one name.
-MAX_SOURCES = 100
-OTHER_SOURCES = "(other)"
 _BATCH_CHARACTERS = 2_000_000
 
 Batch = list[tuple[Split, str, str]]
+EndsInText = TypeVar("EndsInText", bound=tuple[str, ...])
 
 
 def write_shards(
@@ -46,8 +47,7 @@ def write_shards(
     """Encode (source, text) pairs into `out`, which must be absent or empty. Blank texts are passed over."""
     weights = weights or {}
     check_weights(weights)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise PapaganError(f"{out} already exists. Name a new folder, or remove that one.")
+    require_free(out)
     if tokenizer.eos_id is None:
         raise PapaganError(f"The tokenizer in {tokenizer.folder} has no end token to put after documents.")
     manifest = Manifest(
@@ -64,7 +64,7 @@ def write_shards(
         draft.mkdir()
         _copy_tokenizer(tokenizer, draft)
         streams = _Streams(draft, manifest, weights, shard_tokens)
-        for batch, encoded in _encode(tokenizer, _batches(split_documents(texts, validation))):
+        for batch, encoded in _encode(tokenizer, batches(split_documents(texts, validation))):
             streams.write(batch, encoded)
         if not manifest.sources:
             raise PapaganError("The input holds no text.")
@@ -86,12 +86,13 @@ def _copy_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
         write_json(folder / "special_tokens_map.json", spelled)
 
 
-def _batches(documents: Iterable[tuple[Split, str, str]]) -> Iterator[Batch]:
-    batch: Batch = []
+def batches(documents: Iterable[EndsInText]) -> Iterator[list[EndsInText]]:
+    """Enough text to keep all cores busy, and little enough that its ids fit in memory as lists."""
+    batch: list[EndsInText] = []
     size = 0
     for document in documents:
         batch.append(document)
-        size += len(document[2]) + 100  # an empty encoding has its weight too
+        size += len(document[-1]) + 100  # an empty encoding has its weight too
         if size >= _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
@@ -99,11 +100,11 @@ def _batches(documents: Iterable[tuple[Split, str, str]]) -> Iterator[Batch]:
         yield batch
 
 
-def _encode(tokenizer: Tokenizer, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[list[int]]]]:
+def _encode(tokenizer: Tokenizer, pending: Iterable[Batch]) -> Iterator[tuple[Batch, list[list[int]]]]:
     """The tokenizer spreads a batch over all cores, outside the interpreter; the next is read meanwhile."""
     with ThreadPoolExecutor(1) as pool:
         running = []
-        for batch in batches:
+        for batch in pending:
             running.append((batch, pool.submit(tokenizer.encode_batch, [text for _, _, text in batch])))
             if len(running) > 1:
                 done, future = running.pop(0)
@@ -138,8 +139,7 @@ class _Streams:
 
     def _name(self, source: str) -> str:
         sources = self._manifest.sources
-        if source not in sources and source not in self._weights and len(sources) >= MAX_SOURCES:
-            source = OTHER_SOURCES
+        source = listed_source(source, sources, self._weights)
         if source not in sources:
             sources[source] = Source(weight=self._weights.get(source, 1.0))
         return source

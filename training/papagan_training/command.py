@@ -1,0 +1,71 @@
+"""What the training commands have in common: options as typed settings, progress, tables and output folders."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from papagan.errors import PapaganError
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+def from_options(kind: type[Settings], **options: Any) -> Settings:
+    """Settings from a command's options. None means the default, and a fault is named by its option."""
+    try:
+        return kind(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        reason = fault["msg"].removeprefix("Value error, ")
+        if not fault["loc"]:
+            raise PapaganError(f"{reason}.") from None
+        option = str(fault["loc"][0]).replace("_", "-")
+        raise PapaganError(f"--{option} cannot be {fault['input']}. {reason}.") from None
+
+
+def parse_weights(options: Iterable[str] | None) -> dict[str, float]:
+    weights = {}
+    for option in options or ():
+        source, _, number = option.rpartition("=")
+        try:
+            weights[source.strip()] = float(number if source.strip() else "")
+        except ValueError:
+            raise PapaganError(f"--weight {option} should read like --weight laws=0.25.") from None
+    return weights
+
+
+def progress() -> Progress:
+    """Bars with time left, on standard error, and only where that is a terminal."""
+    console = Console(stderr=True)
+    columns = [TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()]
+    return Progress(*columns, TimeRemainingColumn(), console=console, transient=True, disable=not console.is_terminal)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1) -> None:
+    """The first `names` columns are set left and the others right. Cells are text, never markup."""
+    columns = [Column(Text(name), justify="left" if n < names else "right") for n, name in enumerate(header)]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console(width=10_000).print(table)  # no figure is ever cut to fit
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def is_free(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def require_free(folder: Path) -> None:
+    if not is_free(folder):
+        raise PapaganError(f"{folder} already exists and holds something else. Name a new folder, or remove that one.")
+    if folder.resolve() == Path.cwd():  # the finished folder takes its place, which would strand the user's shell
+        raise PapaganError("--out cannot be the current folder. Name a new one.")

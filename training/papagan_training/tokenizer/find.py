@@ -1,0 +1,22 @@
+"""From what a user calls a tokenizer to its files."""
+
+import re
+from pathlib import Path
+
+from papagan.checkpoint.assets import TOKENIZER_FILES
+from papagan.checkpoint.locate import ALIASES, _fetch_if_there
+from papagan.errors import PapaganError
+
+
+def find_tokenizer(name: str) -> Path:
+    """A local file or folder, or the folder of a hub model's tokenizer, fetched without the weights."""
+    if (path := Path(name).expanduser()).exists():
+        return path
+    repo = ALIASES.get(name, name)
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
+        for file in TOKENIZER_FILES[:2]:
+            if found := _fetch_if_there(repo, file):
+                for other in (*TOKENIZER_FILES, "config.json"):
+                    _fetch_if_there(repo, other)
+                return found.parent
+    raise PapaganError(f"There is no tokenizer at {name}. Give a tokenizer folder, a model folder or a hub id.")
