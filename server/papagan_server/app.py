@@ -1,0 +1,78 @@
+"""Puts the routes, the demo and the layers round them together."""
+
+from collections import defaultdict
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.routing import APIRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from papagan_server.errors import ApiError, handle_errors, quoted
+from papagan_server.guard import Guard, StripRootPath
+from papagan_server.ledger import Ledger
+from papagan_server.messages import DROPPED_HEADER
+from papagan_server.openapi import ErrorReply, describe_bodies
+from papagan_server.routes import chat, completions, responses, status, tokens
+from papagan_server.service import Service
+
+
+class _Unserved:
+    """Answers where an API client has gone astray, so that it never gets the demo's HTML."""
+
+    def __init__(self, methods: set[str] | None = None) -> None:
+        self._allowed = ", ".join(sorted(methods or ()))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = quoted(scope["path"])
+        if self._allowed:
+            raise ApiError(405, f"{path} takes {self._allowed}.", headers={"Allow": self._allowed})
+        raise ApiError(
+            404,
+            f"There is no {path}. This server has /v1/chat/completions, /v1/completions, /v1/responses and "
+            "/v1/models; a client's base URL ends in /v1.",
+            code="unknown_url",
+        )
+
+
+def build_app(service: Service, own_url: str) -> ASGIApp:
+    """`own_url` is where this process reaches itself: the demo is a client like any other."""
+    settings = service.settings
+    api = FastAPI(
+        title="Papağan",
+        version=version("papagan"),
+        servers=[{"url": settings.root_path}] if settings.root_path else None,
+        responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
+        docs_url=None,  # both pages would fetch scripts from other hosts
+        redoc_url=None,
+    )
+    api.state.service = service
+    handle_errors(api)
+    describe_bodies(api)
+    methods: dict[str, set[str]] = defaultdict(set)
+    for module in (chat, completions, responses, tokens, status):
+        api.include_router(module.router)
+        for route in module.router.routes:
+            if isinstance(route, APIRoute):
+                methods[route.path] |= route.methods or set()
+    for path, allowed in methods.items():
+        api.router.add_route(path, _Unserved(allowed), include_in_schema=False)  # type: ignore[arg-type]
+    strays = ["/v1", "/v1/{rest:path}", "/chat/completions", "/completions", "/responses", "/models"]
+    for path in strays if settings.web else ["/{rest:path}"]:
+        api.router.add_route(path, _Unserved(), include_in_schema=False)  # type: ignore[arg-type]
+    if settings.web:
+        import papagan_web
+
+        papagan_web.mount(api, api_url=own_url, api_key=settings.api_key, root_path=settings.root_path)
+
+    app: ASGIApp = Guard(api, settings)
+    if settings.allow_origins:
+        app = CORSMiddleware(
+            app,
+            allow_origins=settings.allow_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["X-Request-Id", "Retry-After", DROPPED_HEADER],
+        )
+    app = Ledger(app, service, set(methods))
+    return StripRootPath(app, settings.root_path) if settings.root_path else app

@@ -1,0 +1,134 @@
+"""A request's answers on their way from the engine's thread to the event loop. Every token passes here."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from papagan.api import Result
+from papagan.engine.client import Engine
+from papagan.engine.request import Event, Request
+from papagan_server.errors import ApiError
+
+if TYPE_CHECKING:
+    from papagan_server.metrics import Metrics
+
+
+@dataclass(slots=True)
+class Usage:
+    prompt: int = 0  # each prompt once, however many answers it has
+    cached: int = 0
+    generated: int = 0
+
+
+class Dispatcher:
+    """Wakes the event loop once for all the events that are waiting, not once for each."""
+
+    def __init__(self) -> None:
+        self.open: set[Generation] = set()
+        self._events: deque[tuple[Generation, Event]] = deque()
+        self._called = False
+
+    def post(self, generation: "Generation", event: Event) -> None:
+        """Runs on the engine's thread."""
+        self._events.append((generation, event))
+        if not self._called:
+            self._called = True
+            generation.loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._called = False
+        now = time.perf_counter()
+        for _ in range(len(self._events)):
+            generation, event = self._events.popleft()
+            generation.add(event, now)
+
+
+class Generation:
+    """The engine never waits for a client: what a slow one has not taken yet adds up here."""
+
+    def __init__(self, dispatcher: Dispatcher, metrics: "Metrics") -> None:
+        self.loop = asyncio.get_running_loop()
+        self.usage = Usage()
+        self.error: ApiError | None = None
+        self.unfinished = 0
+        self._dispatcher, self._metrics = dispatcher, metrics
+        self._arrived = time.perf_counter()
+        self._gained: dict[int, Result] = {}  # by the engine's id, as is the next
+        self._last_token: dict[int, float] = {}
+        self._begun: set[int] = set()
+        self._waiter: asyncio.Future[None] | None = None
+        self._eager = False
+
+    def submit(self, engine: Engine, requests: Sequence[Request]) -> None:
+        """Runs off the event loop, which may see events before this returns."""
+        self._engine, self._requests, self.unfinished = engine, requests, len(requests)
+        self.usage.prompt = sum(len(request.prompt) for request in requests if request.choice == 0)
+        self._ids = engine.submit(requests, partial(self._dispatcher.post, self))
+
+    def __enter__(self) -> None:
+        self._dispatcher.open.add(self)
+
+    def __exit__(self, *_: object) -> None:
+        self._dispatcher.open.discard(self)
+        if self.unfinished:
+            self._engine.cancel(self._ids)
+            self._metrics.finished.labels("cancelled").inc(self.unfinished)
+            self.unfinished = 0
+        elif self.error is None:
+            self._metrics.duration.observe(time.perf_counter() - self._arrived)
+
+    def add(self, event: Event, now: float) -> None:
+        if not self.unfinished:
+            return  # it was on its way when the request was cancelled
+        number, count, metrics = event.id, len(event.tokens), self._metrics
+        if (gained := self._gained.get(number)) is None:
+            gained = self._gained[number] = Result()
+        gained.add(event)
+        if count:
+            self.usage.generated += count
+            metrics.generated_tokens.inc(count)
+            if (last := self._last_token.get(number)) is None:
+                metrics.first_token.observe(now - self._arrived)
+            else:
+                metrics.between_tokens.observe((now - last) / count)
+            self._last_token[number] = now
+        if event.finish:
+            self.unfinished -= 1
+            metrics.finished.labels(event.finish).inc()
+            if event.finish == "error":
+                self.fail(ApiError(503 if self._engine.stopped.is_set() else 500, event.error or "The model failed."))
+        if self._eager or not self.unfinished:
+            self._wake()
+
+    def fail(self, error: ApiError) -> None:
+        self.error = self.error or error
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def take(self, *, eager: bool) -> list[tuple[int, Result]]:
+        """What each answer has gained since the last call, by index: at once if `eager`, else when all are done."""
+        self._eager = eager
+        if self.unfinished and self.error is None and not (eager and self._gained):
+            self._waiter = self.loop.create_future()
+            await self._waiter
+        gained, self._gained = self._gained, {}
+        taken = [(number - self._ids[0], result) for number, result in gained.items()]
+        for index, result in taken:
+            if index not in self._begun:
+                self._count_prompt(index, result.cached_tokens)
+        return taken
+
+    def _count_prompt(self, index: int, cached: int) -> None:
+        self._begun.add(index)
+        request = self._requests[index]
+        self._metrics.prompt_tokens.inc(len(request.prompt))
+        self._metrics.cached_tokens.inc(cached)
+        if request.choice == 0:
+            self.usage.cached += cached
