@@ -89,8 +89,11 @@ def best_checkpoint(run: Path) -> Checkpoint:
     return min(read, key=lambda checkpoint: checkpoint.validation_loss or 0.0) if read else found[-1]
 
 
-def load_checkpoint(path: Path) -> "tuple[PapaganConfig, dict[str, Tensor], Assets]":
-    """Config, float32 weights under our names, and assets. A run folder means its best checkpoint; LoRA is merged."""
+def load_checkpoint(path: Path, base: Path | None = None) -> "tuple[PapaganConfig, dict[str, Tensor], Assets]":
+    """Config, float32 weights under our names, and assets. A run folder means its best checkpoint.
+
+    Adapters are merged into the model that they were trained on, which is at `base` if it has moved.
+    """
     import torch
 
     from papagan.checkpoint.assets import read_assets
@@ -98,16 +101,17 @@ def load_checkpoint(path: Path) -> "tuple[PapaganConfig, dict[str, Tensor], Asse
     from papagan.model.lora import merge_adapter
 
     checkpoint = best_checkpoint(path) if is_run(path) else open_checkpoint(path)
-    model = load_model(_base_folder(checkpoint.base) if checkpoint.base else checkpoint.path, torch.float32)
+    model = load_model(_base_folder(checkpoint.base, base) if checkpoint.base else checkpoint.path, torch.float32)
     if checkpoint.base:
         merge_adapter(model, checkpoint.path)
     return model.config, model.state_dict(), read_assets(checkpoint.path)
 
 
-def _base_folder(base: dict[str, str]) -> Path:
+def _base_folder(base: dict[str, str], folder: Path | None) -> Path:
     from papagan.checkpoint.locate import locate
 
-    folder = Path(base["folder"]) if Path(base["folder"]).is_dir() else locate(base["name"])
+    if folder is None:
+        folder = Path(base["folder"]) if Path(base["folder"]).is_dir() else locate(base["name"])
     if fingerprint(folder) != base["fingerprint"]:
         raise PapaganError(f"This checkpoint holds adapters for the model that was at {folder}, which has changed.")
     return folder

@@ -1,0 +1,76 @@
+"""How a model lies on the devices. `Layout` is one process; `parallel.Sharded` is many."""
+
+import torch
+from torch import Tensor, nn
+
+from papagan.config import PapaganConfig
+from papagan.errors import PapaganError
+from papagan.model import Papagan
+from papagan_training.train.data import Batch, Part
+from papagan_training.train.learner import Learner, prepare_block
+from papagan_training.train.settings import Parallel
+from papagan_training.train.world import World
+
+
+def data_processes(parallel: Parallel, config: PapaganConfig, processes: int) -> int:
+    """How many processes divide each batch, after checking that the layout is possible."""
+    if processes % (needed := parallel.pipeline * parallel.tensor * parallel.replicas):
+        raise PapaganError(
+            f"This layout (pipeline {parallel.pipeline}, tensor {parallel.tensor}, replicas {parallel.replicas}) needs "
+            f"a multiple of {needed} processes, not {processes}. Start them with torchrun --nproc-per-node."
+        )
+    if parallel.pipeline > config.layers:
+        raise PapaganError(f"{config.layers} layers cannot fill a pipeline of {parallel.pipeline} stages.")
+    for name, size in (("key heads", config.n_kv_heads), ("MLP width", config.mlp_width)):
+        if size % parallel.tensor:
+            raise PapaganError(f"parallel.tensor ({parallel.tensor}) must divide the model's {name} ({size}).")
+    return processes // (parallel.pipeline * parallel.tensor)
+
+
+class Layout:
+    part = Part()
+    loss_copies = 1  # processes that compute the same loss
+
+    def __init__(self, model: Papagan, world: World, dtype: torch.dtype, *, recompute: bool, compiled: bool) -> None:
+        self.world, self.model = world, model
+        self.learner = Learner(model, dtype, compiled=compiled)
+        self.stage_size = world.size  # processes that hold parts of the same layers
+        self._cut()
+        for block in model.blocks:
+            prepare_block(block, recompute=recompute, compiled=compiled)
+        self._shard()
+        if any(weight.is_meta for weight in model.parameters()):
+            model.to_empty(device=world.device)
+        elif world.size == 1:
+            model.to(world.device)
+        self.weights: dict[str, nn.Parameter] = {self._name(name): weight for name, weight in model.named_parameters()}
+
+    def _cut(self) -> None:
+        """Divide the layers, and each layer, among the processes."""
+
+    def _shard(self) -> None:
+        """Divide what is left among those that share the batch."""
+
+    def _name(self, name: str) -> str:
+        """A parameter's name in the whole model."""
+        return name
+
+    def saves(self, name: str) -> bool:
+        return True
+
+    def copies(self, name: str) -> int:
+        """How many processes hold each value of this parameter."""
+        return 1
+
+    def learn(self, batches: list[Batch]) -> Tensor:
+        """Add up the gradients of the batches, and return this process's share of their loss."""
+        total = torch.zeros(1, device=self.world.device)
+        for batch in batches:
+            loss = self.learner(*batch.to(self.world.device))
+            loss.backward()
+            total += loss.detach()
+        return total
+
+    @torch.no_grad()
+    def measure(self, batches: list[Batch]) -> Tensor:
+        return torch.stack([self.learner(*batch.to(self.world.device)) for batch in batches]).sum()

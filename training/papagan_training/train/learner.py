@@ -1,0 +1,59 @@
+"""The served model with a loss on its end."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from papagan.model import Papagan, causal_attention
+from papagan_training.train.data import IGNORED
+from papagan_training.train.loss import head_loss
+from papagan_training.train.tuning import head_rows
+
+
+class Learner(nn.Module):
+    """Tokens and targets to `scale` times the summed loss. A pipeline stage before the last gives its hidden states."""
+
+    def __init__(self, model: Papagan, dtype: torch.dtype, *, compiled: bool = False, last: bool = True) -> None:
+        super().__init__()
+        self.model, self.dtype, self.compiled, self.last = model, dtype, compiled, last
+        self.scale = 1.0
+
+    def forward(self, x: Tensor, targets: Tensor, lengths: Sequence[int] | None = None) -> Tensor:
+        positions = torch.cat([torch.arange(length, device=x.device) for length in lengths or [x.shape[1]]])
+        attend = _attention if lengths is None else partial(_attention_apart, lengths)
+        with torch.autocast(x.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            hidden = self.model(x, positions, attend)
+        if not self.last:
+            return hidden
+        hidden, targets = hidden.flatten(0, 1), targets.flatten()
+        if lengths is not None:  # questions need no logits
+            hidden, targets = hidden[targets != IGNORED], targets[targets != IGNORED]
+        head, rows = self.model.head_weight, head_rows(self.model)
+        return head_loss(hidden.to(self.dtype), head, targets, self.scale, rows, self.compiled)
+
+
+def _attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    if q.is_cuda and (group := q.shape[-2] // k.shape[-2]) > 1:
+        # Of CUDA's fused kernels, the one that float32 and a T4 depend on cannot share keys between heads.
+        k, v = k.repeat_interleave(group, dim=-2), v.repeat_interleave(group, dim=-2)
+    return causal_attention(layer, q, k, v)
+
+
+def _attention_apart(lengths: Sequence[int], layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Conversations lie end to end without padding, and each attends to itself alone."""
+    parts = zip(*(x.split(list(lengths), dim=1) for x in (q, k, v)), strict=True)
+    return torch.cat([_attention(layer, *part) for part in parts], dim=1)
+
+
+def prepare_block(block: nn.Module, *, recompute: bool, compiled: bool) -> None:
+    """Only `forward` is wrapped: parameters keep their names, and FSDP's hooks stay outside the compiled code."""
+    plain = partial(type(block).forward, block)
+
+    def recomputed(*inputs: object) -> Tensor:
+        return checkpoint(plain, *inputs, use_reentrant=False)
+
+    forward = recomputed if recompute else type(block).forward.__get__(block)
+    block.forward = torch.compile(forward) if compiled else forward

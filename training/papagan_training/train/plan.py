@@ -1,0 +1,182 @@
+"""Fitting a run to its hardware: number type, micro-batch, memory and expected time."""
+
+import ctypes
+import platform
+import time
+from dataclasses import dataclass
+from functools import cache
+
+import psutil
+import torch
+
+from papagan.config import PapaganConfig
+from papagan.devices import describe_device, free_memory, has_bfloat16, usable_cores
+from papagan.errors import PapaganError
+from papagan.model import Papagan
+from papagan_training.train.job import Job
+from papagan_training.train.layout import data_processes
+from papagan_training.train.loss import SLICE_LOGITS
+from papagan_training.train.world import World
+
+# Dense 16-bit TFLOP/s from NVIDIA's data sheets. The first name that the device's name holds counts.
+_PEAKS = {
+    **{"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312},
+    **{"L40S": 362, "L40": 181, "L4": 121, "V100": 125, "Tesla T4": 65},
+}
+_EXPECTED_MFU = {"cuda": 0.4, "mps": 0.4, "cpu": 0.6}
+_USABLE_MEMORY = 0.85  # the rest is for the allocator's gaps and the kernels' own buffers
+_CPU_MICRO_TOKENS = 2048  # larger batches fall out of the cache and gain nothing
+
+
+@dataclass(frozen=True)
+class Plan:
+    parameters: int
+    trainable: int
+    steps: int
+    tokens: int
+    lr: float
+    device: str
+    processes: int
+    precision: str
+    compile: bool
+    activation_checkpointing: bool
+    micro_batch_tokens: int
+    memory: int  # bytes a process, estimated
+    free_memory: int
+    flops_per_token: float
+    peak_flops: float  # of all processes
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    @property
+    def seconds(self) -> float:
+        kind = self.device.split(":")[0]
+        return self.tokens * self.flops_per_token / (self.peak_flops * _EXPECTED_MFU[kind])
+
+
+def make_plan(job: Job, world: World) -> Plan:
+    settings, config, device = job.settings, job.config, world.device
+    sharing = data_processes(job.parallel, config, world.size)
+    dtype = _precision(settings.precision, device)
+    model = Papagan.skeleton(config)
+    parameters = sum(weight.numel() for weight in model.parameters())
+    if job.tuning:
+        job.tuning.apply(model)
+    trainable = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    room = world.least(_room(device))
+    fixed = _fixed_memory(job, world, dtype, parameters, trainable)
+
+    def token_bytes(recompute: bool) -> int:
+        # The first of a pipeline's stages holds a batch for each stage, so stages save nothing here.
+        return activation_bytes(config, dtype, recompute, job.parallel.tensor)
+
+    spare = room * _USABLE_MEMORY - fixed
+    recompute = settings.activation_checkpointing
+    if recompute is None:
+        recompute = token_bytes(False) * job.data.longest > spare
+    # A pipeline idles while it fills and drains, so it wants several batches for each stage.
+    wanted = job.data.step_tokens / sharing / (4 * job.parallel.pipeline) if job.parallel.pipeline > 1 else 2**16
+    fits = min(spare / token_bytes(recompute), wanted, _CPU_MICRO_TOKENS if device.type == "cpu" else wanted)
+    micro = settings.micro_batch_tokens or max(int(fits), 1)
+    micro, held = job.data.micro_tokens(sharing, micro)
+    return Plan(
+        parameters=parameters,
+        trainable=trainable,
+        steps=job.steps,
+        tokens=round(job.steps * job.data.step_tokens),
+        lr=job.lr,
+        device=describe_device(device),
+        processes=world.size,
+        precision=str(dtype).removeprefix("torch."),
+        compile=device.type == "cuda" and job.kind == "pretrain" if settings.compile is None else settings.compile,
+        activation_checkpointing=recompute,
+        micro_batch_tokens=micro,
+        memory=fixed + token_bytes(recompute) * held,
+        free_memory=free_memory() if device.type == "cpu" else room,
+        flops_per_token=_flops_per_token(job, parameters),
+        peak_flops=_peak_flops(device, dtype, torch.get_num_threads()) * world.size,
+    )
+
+
+def _precision(name: str, device: torch.device) -> torch.dtype:
+    if name == "auto":
+        return torch.bfloat16 if has_bfloat16(device) else torch.float16 if device.type == "cuda" else torch.float32
+    if name == "bfloat16" and device.type != "cpu" and not has_bfloat16(device):
+        raise PapaganError(f"{describe_device(device)} has no bfloat16. Leave precision at auto.")
+    return getattr(torch, name)
+
+
+def _room(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
+    # Not what is free just now: a resumed run must cut its batches as before, to add up in the same order.
+    return min(psutil.virtual_memory().total, 2 ** free_memory().bit_length())
+
+
+def _fixed_memory(job: Job, world: World, dtype: torch.dtype, parameters: int, trainable: int) -> int:
+    config = job.config
+    tables = config.vocab_size * config.width
+    # Weights, gradients and AdamW's two moments, of which Muon spares one on the blocks.
+    state = 16 * trainable
+    if job.settings.optimizer.name == "muon" and not job.tuning:
+        state -= 4 * (parameters - tables * (1 if config.tied else 2))
+    if job.tuning:
+        state += parameters * (dtype.itemsize if world.size == 1 else 4)
+        working = 0
+    else:
+        working = 12 * tables  # the head's gradient on its way
+        if world.size == 1 and dtype != torch.float32:
+            working += 2 * parameters  # autocast's copies
+    if job.parallel.pipeline > 1:  # a stage's weights and gradients stay gathered through a step
+        working += (dtype.itemsize + 4) * parameters // (job.parallel.pipeline * job.parallel.tensor)
+    elif world.size > 1:
+        working += 16 * parameters // config.layers // job.parallel.tensor + 8 * tables
+    return state * job.parallel.replicas // world.size + working + 12 * SLICE_LOGITS[world.device.type]
+
+
+def activation_bytes(config: PapaganConfig, dtype: torch.dtype, recompute: bool, tensor: int = 1) -> int:
+    """What a token keeps for the backward pass, without compilation, which keeps less."""
+    heads = config.heads * config.head_dim
+    divided = (6 if config.qk_norm else 4) * heads + (4 if config.mlp == "swiglu" else 2) * config.mlp_width
+    # Each norm keeps two float32 values; float32 layers share their input, autocast copies it for each.
+    block = 16 * config.width + dtype.itemsize * (
+        (2 if dtype == torch.float32 else 5) * config.width + divided // tensor
+    )
+    return config.layers * (4 * config.width if recompute else block) + 2 * block
+
+
+def _flops_per_token(job: Job, parameters: int) -> float:
+    """As in PaLM's definition of MFU: attention counts in full, recomputation not at all."""
+    config = job.config
+    head = config.vocab_size * config.width
+    used = parameters - head * (1 if config.tied else 2) + head * job.data.target_share
+    return (4 if job.tuning else 6) * used + 12 * config.layers * config.heads * config.head_dim * job.data.typical
+
+
+@cache
+def _peak_flops(device: torch.device, dtype: torch.dtype, threads: int) -> float:
+    """A known GPU's rating, or else the best of a few large products."""
+    if device.type == "cuda" and dtype != torch.float32:
+        name = torch.cuda.get_device_name(device)
+        if rating := next((peak for known, peak in _PEAKS.items() if known in name), None):
+            return rating * 1e12
+    size = 4096 if device.type != "cpu" else 768 if dtype == torch.float32 or has_bfloat16(device) else 64
+    x, times = torch.ones(size, size, dtype=dtype, device=device), []
+    for _ in range(6):
+        start = time.perf_counter()
+        (x @ x)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    return 2 * size**3 / min(times)
+
+
+def prepare_processor(threads: int | None) -> None:
+    torch.set_num_threads(threads or min(torch.get_num_threads(), usable_cores()))
+    if platform.libc_ver()[0] == "glibc":
+        # By default every large tensor is mapped afresh and handed back, and the kernel clears its pages each step.
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_threshold, 2**25)

@@ -1,0 +1,100 @@
+"""Writing a trainer's state into a checkpoint folder, and reading it back on any layout."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from papagan.checkpoint.folder import INDEX, read_weights, write_description
+from papagan.checkpoint.names import stored_name, to_stored
+from papagan.files import write_json
+from papagan.model import Papagan
+from papagan_training.train.job import unit_of
+from papagan_training.train.trainer import Diverged, Trainer
+from papagan_training.train.world import local, local_part, whole
+
+
+def write_state(trainer: Trainer, folder: Path) -> None:
+    """Every process calls this. They gather a block each and write side by side, so none holds more than a block."""
+    job, world, layout = trainer.job, trainer.world, trainer.layout
+    if world.sum(sum((~local(weight).isfinite()).any() for weight in trainer.weights.values()))[0]:
+        raise Diverged("A weight is not a finite number.")
+    model = Papagan.skeleton(job.config).state_dict()
+    units = ["adapter"] if job.tuning else list(dict.fromkeys(map(unit_of, model)))
+    files = {unit: f"{n:05}-of-{len(units):05}.safetensors" for n, unit in enumerate(units, 1)}
+    held: dict[str, list[str]] = {}
+    for name in filter(layout.saves, trainer.weights):
+        held.setdefault("adapter" if job.tuning else unit_of(name), []).append(name)
+
+    def write(unit: str, weights: dict[str, Tensor], moments: dict[str, Tensor]) -> None:
+        if job.tuning:
+            job.tuning.write(folder, layout.model, weights)
+        else:
+            save_file(dict(to_stored(job.config, weights)), folder / f"model-{files[unit]}", {"format": "pt"})
+        save_file(moments, folder / f"optimizer-{files[unit]}")
+
+    with world.together():
+        failure, pending = None, None
+        for n, (unit, names) in enumerate(held.items(), 1):
+            mine = (n - 1) % layout.stage_size == world.rank % layout.stage_size
+            weights = _gather(((name, trainer.weights[name]) for name in names), mine)
+            moments = _gather(_moments(trainer, names), mine)
+            if mine:
+                pending = partial(write, unit, weights, moments)
+            if pending and (n % layout.stage_size == 0 or n == len(held)):
+                # A process that cannot write still gathers, or the others would wait for it.
+                failure, pending = failure or _failure_of(pending), None
+        if failure:
+            raise failure
+        if world.first:
+            write_description(folder, job.config, torch.float32, job.assets)
+        if world.first and not job.tuning:
+            places = {stored_name(job.config, name): f"model-{files[unit_of(name)]}" for name in model}
+            size = sum(tensor.nbytes for tensor in model.values())
+            write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": places})
+
+
+def _moments(trainer: Trainer, names: list[str]) -> Iterable[tuple[str, Tensor]]:
+    for name in names:
+        for optimizer in trainer.optimizers:
+            for key, value in sorted(optimizer.state.get(trainer.weights[name], {}).items()):
+                yield f"{name}/{key}", value
+
+
+def _gather(tensors: Iterable[tuple[str, Tensor]], keep: bool) -> dict[str, Tensor]:
+    gathered = ((name, whole(tensor.detach())) for name, tensor in tensors)
+    return {name: tensor.cpu().contiguous() for name, tensor in gathered if keep}
+
+
+def _failure_of(write: Callable[[], None]) -> Exception | None:
+    try:
+        write()
+    except (OSError, SafetensorError) as error:
+        return error
+    return None
+
+
+def read_state(trainer: Trainer, folder: Path) -> None:
+    job = trainer.job
+    trainer.fill(job.tuning.read(folder, job.config) if job.tuning else read_weights(folder, job.config))
+    states: Mapping[Tensor, dict[str, Tensor]] = {
+        weight: optimizer.state[weight]
+        for optimizer in trainer.optimizers
+        for group in optimizer.param_groups
+        for weight in group["params"]
+    }
+    for path in sorted(folder.glob("optimizer-*.safetensors")):
+        with safe_open(path, "pt") as file:
+            for entry in file.keys():  # noqa: SIM118 (not a dict)
+                name, key = entry.split("/")
+                if (weight := trainer.weights.get(name)) is None:
+                    continue
+                if (value := file.get_tensor(entry)).ndim == 0:
+                    states[weight][key] = value.to(trainer.world.device, copy=True)
+                else:
+                    states[weight][key] = torch.zeros_like(weight)
+                    local(states[weight][key]).copy_(local_part(value, weight))
