@@ -1,1 +1,5 @@
-"""The Gradio demo: a client of the HTTP API."""
+"""The Gradio demo. It knows the model only through the HTTP API."""
+
+from papagan_web.app import mount
+
+__all__ = ["mount"]
