@@ -17,6 +17,7 @@ class Options:
     max_queue: int | None = None  # requests that may wait beyond those; None: any number
     cache_tokens: int | None = None  # None: what the sequences need and the memory allows
     threads: int | None = None  # None: the physical cores that we may use
+    drafts: bool = True  # guess ahead where text repeats itself; the output's distribution stays the same
     chat_template: str | None = None  # a Jinja file, or "papagan"
 
     def __post_init__(self) -> None:

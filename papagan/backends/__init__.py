@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from papagan.checkpoint.assets import Assets, read_assets
-from papagan.errors import needs_extra
 from papagan.options import Options
 
 if TYPE_CHECKING:
@@ -12,18 +11,18 @@ if TYPE_CHECKING:
     from papagan.engine.scheduler import Scheduler
 
 
-def open_backend(path: Path, options: Options) -> "Backend":
+def open_backend(path: Path, options: Options, assets: Assets) -> "Backend":
     if path.is_dir():
         from papagan.backends.torch.backend import TorchBackend
 
-        return TorchBackend(path, options)
-    with needs_extra("gguf"):
-        from papagan.backends.llamacpp import LlamaCppBackend
-    return LlamaCppBackend(path, options)
+        return TorchBackend(path, options, assets.tokenizer.vocab_size)
+    from papagan.backends.llamacpp import LlamaCppBackend
+
+    return LlamaCppBackend(path, options, assets.tokenizer.vocab_size)
 
 
 def build_scheduler(path: Path, options: Options, assets: Assets | None = None) -> "Scheduler":
     from papagan.engine.scheduler import Scheduler
 
     assets = assets or read_assets(path, options.chat_template)
-    return Scheduler(open_backend(path, options), assets.tokenizer, assets.end_ids)
+    return Scheduler(open_backend(path, options, assets), assets.tokenizer, assets.end_ids)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from papagan.checkpoint.assets import Assets, write_assets
 from papagan.checkpoint.hf_config import read_config, to_hf
-from papagan.checkpoint.names import NOT_A_WEIGHT, join_stored, split_stored, stored_layout, stored_name, to_stored
+from papagan.checkpoint.names import NOT_A_WEIGHT, split_stored, stored_layout, stored_name, to_stored
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_aside, write_json
@@ -40,7 +40,7 @@ def read_weights(folder: Path, config: PapaganConfig) -> Iterator[tuple[str, Ten
         files = _open(folder, stack)
         if config.tied:
             _drop_tied_head(folder, config, files)
-        shapes = {key: list(join_stored(config, [expected[n] for n in names]).shape) for key, names in layout.items()}
+        shapes = {key: [sum(len(expected[n]) for n in ns), *expected[ns[0]].shape[1:]] for key, ns in layout.items()}
         _check(folder, shapes, files)
         for key, names in layout.items():
             yield from zip(names, split_stored(config, files[key].get_tensor(key), len(names)), strict=True)

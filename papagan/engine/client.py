@@ -3,6 +3,7 @@
 import itertools
 import logging
 import multiprocessing
+import signal
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +21,14 @@ Sink = Callable[[Event], None]
 
 
 def _work(connection: Connection, build: Callable[[], Any], own_process: bool) -> None:
-    from papagan.engine.worker import work  # torch loads here, so a caller in another process never pays for it
+    if own_process:
+        # A terminal or a supervisor signals the whole group; the parent decides when running requests end.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with connection:  # closed whatever happens, so that the client never waits on a worker that is gone
+        from papagan.engine.worker import work  # torch loads here: a caller in another process never pays for it
 
-    work(connection, build, own_process)
+        work(connection, build)
 
 
 class Engine:
@@ -53,7 +59,7 @@ class Engine:
         try:
             first = self._connection.recv()
         except (EOFError, OSError):
-            first = EngineStopped("The engine's process ended while loading the model; it may have run out of memory.")
+            first = EngineStopped("The engine ended while loading the model; it may have run out of memory.")
         if isinstance(first, BaseException):
             self._connection.close()
             self._worker.join()
@@ -82,9 +88,9 @@ class Engine:
         if request.score_from is not None and not 1 <= request.score_from <= length:
             raise RequestError("Scoring starts inside the prompt, after its first token.", "prompt")
         if request.json_schema is not None:
-            from papagan.engine.grammar import check_schema
+            from papagan.engine.grammar import compile_schema
 
-            check_schema(request.json_schema)
+            compile_schema(request.json_schema)
 
     def submit(self, requests: Sequence[Request], sink: Sink) -> list[int]:
         """Admit all of the requests or none, and return their ids, which are consecutive.

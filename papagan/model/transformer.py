@@ -77,7 +77,8 @@ class Papagan(nn.Module):
     def __init__(self, config: PapaganConfig) -> None:
         super().__init__()
         self.config = config
-        self.embed = nn.Embedding(config.vocab_size, config.width)
+        # Given its memory, it skips a random start that costs seconds of imports on the meta device.
+        self.embed = nn.Embedding.from_pretrained(torch.empty(config.vocab_size, config.width), freeze=False)
         self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
         self.norm = _norm(config)
         # A tied model has no head of its own, so no file can hold a second copy that drifts from the first.
@@ -117,3 +118,17 @@ class Papagan(nn.Module):
 
     def logits(self, hidden: Tensor) -> Tensor:
         return F.linear(hidden, self.head_weight)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        ids: Tensor,
+        max_new_tokens: int = 100,
+        temperature: float = 0.7,
+        top_k: int | None = 40,
+        eos_id: int | None = 2,
+    ) -> Tensor:
+        """`ids` ([batch, tokens]) with new tokens appended, up to Papağan's EOS. `papagan.load` is the fast way."""
+        from papagan.model.generate import generate
+
+        return generate(self, ids, max_new_tokens, temperature, top_k, eos_id)

@@ -1,0 +1,1 @@
+"""The torch back end: the model with fused projections over a paged cache."""
