@@ -1,0 +1,95 @@
+"""The cases of test_distributed.py. Under torchrun this file runs them all, as a launch costs more than a case."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from papagan.errors import PapaganError
+from papagan_training.train import loop, report, saving
+from papagan_training.train.pretrain import pretrain
+from papagan_training.train.settings import SftSettings, merge
+from papagan_training.train.sft import sft
+from tests.train.common import small
+
+MODELS = {
+    "tied": {"model": {"layers": 3, "kv_heads": 2}, "optimizer": {"name": "adamw"}},
+    "untied": {"model": {"family": "gpt_neox", "pad_vocabulary_to": 3}, "optimizer": {"name": "muon"}},
+    "qwen3": {"optimizer": {"name": "muon"}},
+    "bfloat16": {"precision": "bfloat16", "activation_checkpointing": True},
+}
+LAYOUTS = {
+    "fsdp": {},
+    "pipeline": {"pipeline": 2},
+    "tensor": {"tensor": 2},
+    "replicas": {"replicas": 2},
+    "both": {"pipeline": 2, "tensor": 2},
+    "deep": {"pipeline": 4},
+}
+CASES = [
+    *((model, layout) for model in ("tied", "untied") for layout in ("fsdp", "pipeline", "tensor")),
+    *(("tied", "replicas"), ("tied", "both"), ("qwen3", "tensor"), ("qwen3", "deep"), ("bfloat16", "pipeline")),
+]
+# A run is stopped on the first layout and resumed on the second.
+MOVES = [("tied", "pipeline", "tensor"), ("untied", "tensor", "pipeline")]
+TUNING = SftSettings(epochs=1, batch_size=6, micro_batch_tokens=40, device="cpu", precision="float32")
+
+
+def settings(folder, model, layout="fsdp"):
+    common = {"steps": 4, "validation": {"every": 2}, "optimizer": {"lr": 2e-3}, "checkpoints": {"every": 2}}
+    changes = merge(common, MODELS[model]) | {"parallel": LAYOUTS[layout], "micro_batch_tokens": 64}
+    if model == "qwen3":
+        return small(**changes).model_copy(update={"init": str(folder / "qwen3-base"), "model": type(small().model)()})
+    return small(**changes)
+
+
+def stop_one_process_at(step):
+    """SIGTERM reaches one process only; the others must learn of it."""
+    plain = loop._step
+
+    def signalled(trainer, plan, state):
+        if state.step + 1 == step and trainer.world.rank == trainer.world.size - 1:
+            loop._step = plain
+            os.kill(os.getpid(), signal.SIGTERM)
+        elif state.step + 1 == step:
+            loop._step = plain
+        return plain(trainer, plan, state)
+
+    loop._step = signalled
+
+
+def fill_one_disk(folder, shards):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    plain = saving.save_file
+    saving.save_file = full if os.environ["RANK"] == "1" else plain
+    try:
+        pretrain(shards, folder / "full-disk", settings(folder, "tied"))
+    except PapaganError as error:
+        (folder / f"error-{os.environ['RANK']}").write_text(str(error), encoding="utf-8")
+    saving.save_file = plain
+
+
+def main(folder, shards):
+    logging.basicConfig(level=logging.WARNING)
+    loop.plot_curves = report.plot_curves = lambda run: None
+    for model, layout in CASES:
+        pretrain(shards, folder / f"{model}-{layout}", settings(folder, model, layout))
+    for model, first, second in MOVES:
+        run = folder / f"{model}-moved"
+        stop_one_process_at(1)
+        try:
+            pretrain(shards, run, settings(folder, model, first))
+        except loop.Interrupted:
+            if os.environ["RANK"] == "0":
+                shutil.copytree(run, folder / f"{model}-stopped")
+        pretrain(shards, run, settings(folder, model, second))
+    sft(str(folder / "neox-base"), [str(folder / "chat.jsonl")], folder / "sft-fsdp", TUNING)
+    fill_one_disk(folder, shards)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
