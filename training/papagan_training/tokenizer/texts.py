@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 import psutil
@@ -14,7 +14,9 @@ logger = logging.getLogger(__name__)
 _NAMED_ROWS = 5
 
 
-def read_texts(inputs: Sequence[Input], text_field: str | None, encoding: str) -> Iterator[tuple[str, str]]:
+def read_texts(
+    inputs: Sequence[Input], text_field: str | None, encoding: str
+) -> Generator[tuple[str, str], None, None]:
     """Each document that is not blank, as (source, text). Broken rows are passed over and reported."""
     broken = 0
 

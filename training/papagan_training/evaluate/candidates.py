@@ -1,0 +1,62 @@
+"""The models to be scored."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from papagan.api import Model
+from papagan.checkpoint.locate import is_gguf, locate
+from papagan.errors import PapaganError
+from papagan.options import Options
+from papagan_training.readers import describe
+from papagan_training.train.checkpoints import is_checkpoint, is_run, list_checkpoints, load_checkpoint, open_checkpoint
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str  # as the user gave it
+    path: Path
+    step: int | None = None  # of a checkpoint, where `name` is its run
+    adapter: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name if self.step is None else f"{self.name}@{self.step}"
+
+    def identity(self) -> list[str]:
+        """Changes when its files do."""
+        files = sorted(self.path.iterdir()) if self.path.is_dir() else [self.path]
+        return [describe(file) for file in files if file.is_file()]
+
+    @contextmanager
+    def open(self, options: Options) -> Iterator[Model]:
+        with ExitStack() as stack:
+            path = self.path
+            if self.adapter:
+                from papagan.checkpoint.folder import save_model
+
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="papagan-eval-"))) / "model"
+                save_model(path, *load_checkpoint(self.path))
+            if is_gguf(path):  # it has its own type; the option is for the folders beside it
+                options = replace(options, dtype="auto", quantize=None)
+            model = stack.enter_context(Model(path, options))
+            model.name = self.label
+            yield model
+
+
+def find_candidates(names: Sequence[str]) -> list[Candidate]:
+    """All are found before any is scored, so that a mistyped name costs no work."""
+    candidates = []
+    for name in dict.fromkeys(name.rstrip("/") or name for name in names):
+        path = Path(name).expanduser()
+        if is_run(path):
+            if not (checkpoints := list_checkpoints(path)):
+                raise PapaganError(f"{path} holds no checkpoint. If the run has ended, its model is {path / 'model'}.")
+            candidates += [Candidate(name, each.path, each.step, each.base is not None) for each in checkpoints]
+        elif is_checkpoint(path):
+            candidates.append(Candidate(name, path, adapter=open_checkpoint(path).base is not None))
+        else:
+            candidates.append(Candidate(name, locate(name)))
+    return candidates
