@@ -32,6 +32,14 @@ _NAMES = {
 Weights = Iterable[tuple[str, Tensor]]
 
 
+def gguf_name(name: str) -> str:
+    module, kind = name.rsplit(".", 1)
+    if not module.startswith("blocks."):
+        return f"{_NAMES[module]}.{kind}"
+    _, layer, module = module.split(".", 2)
+    return f"blk.{layer}.{_NAMES[module]}.{kind}"
+
+
 def gguf_tensors(config: PapaganConfig, weights: Weights) -> Iterator[tuple[str, Tensor]]:
     """Works on tensors without memory too, which is how the file's table of contents is made."""
     architecture = ARCHITECTURES[config.family]
@@ -40,15 +48,10 @@ def gguf_tensors(config: PapaganConfig, weights: Weights) -> Iterator[tuple[str,
             raise PapaganError(f"llama.cpp does not apply Llama 3's RoPE scaling to a {config.family} model.")
         yield "rope_freqs.weight", frequencies(replace(config, rope_scaling=None)) / frequencies(config)
     for name, tensor in _neox(config, weights) if architecture == "gptneox" else weights:
-        module, kind = name.rsplit(".", 1)
-        prefix = ""
-        if module.startswith("blocks."):
-            _, layer, module = module.split(".", 2)
-            prefix = f"blk.{layer}."
-        if architecture == "llama" and module in ("attn.q", "attn.k"):
+        if architecture == "llama" and name.split(".")[-2] in ("q", "k"):
             # This architecture turns neighbours; we turn value i of a head with value i + half.
             tensor = tensor.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        yield f"{prefix}{_NAMES[module]}.{kind}", tensor
+        yield gguf_name(name), tensor
 
 
 def _neox(config: PapaganConfig, weights: Weights) -> Iterator[tuple[str, Tensor]]:

@@ -22,7 +22,7 @@ _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _CASED = _LEAD + _UPPER + "*" + _LOWER + "+{0}|" + _LEAD + _UPPER + "+" + _LOWER + "*{0}"
 _SIGNS = r"| ?[^\s\p{L}\p{N}]+"
 # llama.cpp has no field for the rule that cuts text into words, only names for the rules that it knows.
-_SPLITTERS = {
+SPLITTERS = {
     "gpt-2": [_GPT2],
     "smollm": [r"\p{N}", _GPT2],
     "qwen2": [_ENGLISH + "|" + _LEAD + r"\p{L}+|\p{N}" + _SIGNS + r"[\r\n]*|" + _SPACES],
@@ -62,13 +62,12 @@ def _merges(raw: dict[str, Any]) -> list[list[str]]:
 
 
 def _add_byte_level(writer: GGUFWriter, raw: dict[str, Any], folder: Path) -> None:
-    own = tokenizers.Tokenizer.from_str(json.dumps(raw)).pre_tokenizer
-    words = [word for word, _ in own.pre_tokenize_str(_PROBE)] if own else []
-    name = next((name for name, patterns in _SPLITTERS.items() if _split(patterns) == words), None)
+    words = _words(tokenizers.Tokenizer.from_str(json.dumps(raw)).pre_tokenizer)
+    name = next((name for name in SPLITTERS if _words(word_splitter(name)) == words), None)
     if name is None or "merges" not in raw["model"]:
         raise PapaganError(
             f"The tokenizer in {folder} cuts text into words by a rule that is none of llama.cpp's "
-            f"{', '.join(_SPLITTERS)}, so a GGUF would give the model other ids than it was trained on."
+            f"{', '.join(SPLITTERS)}, so a GGUF would give the model other ids than it was trained on."
         )
     if name == "llama-bpe" and not raw["model"].get("ignore_merges"):
         name = "dbrx"  # the same rule, without looking whole words up first
@@ -77,10 +76,13 @@ def _add_byte_level(writer: GGUFWriter, raw: dict[str, Any], folder: Path) -> No
     writer.add_token_merges([" ".join(merge) for merge in _merges(raw)])
 
 
-def _split(patterns: list[str]) -> list[str]:
-    steps = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
-    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    return [word for word, _ in pre_tokenizers.Sequence([*steps, spell]).pre_tokenize_str(_PROBE)]
+def word_splitter(name: str) -> pre_tokenizers.PreTokenizer:
+    steps = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in SPLITTERS[name]]
+    return pre_tokenizers.Sequence([*steps, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+
+
+def _words(splitter: pre_tokenizers.PreTokenizer | None) -> list[str]:
+    return [word for word, _ in splitter.pre_tokenize_str(_PROBE)] if splitter else []
 
 
 def _add_sentencepiece(
@@ -89,8 +91,10 @@ def _add_sentencepiece(
     folder = tokenizer.folder
     assert folder is not None
     scores = [0.0] * len(pieces)
+    model = ModelProto()
+    if (folder / "tokenizer.model").exists():
+        model.ParseFromString((folder / "tokenizer.model").read_bytes())
     if raw is None:
-        model = ModelProto.FromString((folder / "tokenizer.model").read_bytes())
         merging = model.trainer_spec.model_type == TrainerSpec.BPE
         for token, piece in enumerate(model.pieces):
             scores[token], types[token] = piece.score, TokenType(piece.type)
@@ -103,8 +107,17 @@ def _add_sentencepiece(
                 types[token] = TokenType.BYTE
             elif piece == raw["model"].get("unk_token"):
                 types[token] = TokenType.UNKNOWN
-    if not merging or types.count(TokenType.BYTE) < 256:
-        raise PapaganError(f"The tokenizer in {folder} is not BPE with byte fallback, which llama.cpp needs.")
+    if not merging:
+        raise PapaganError("The tokenizer is not BPE, so llama.cpp would give the model other ids than it learnt.")
+    if types.count(TokenType.BYTE) < 256:
+        raise PapaganError(
+            "The tokenizer has no byte fallback, so llama.cpp would crash at the first character outside its "
+            "vocabulary. Keep this model as a folder."
+        )
+    if model.normalizer_spec.precompiled_charsmap and (raw is None or '"Precompiled"' in json.dumps(raw["normalizer"])):
+        # llama.cpp does not apply these to this kind of vocabulary, but our own reader does.
+        writer.add_precompiled_charsmap(model.normalizer_spec.precompiled_charsmap)
+        writer.add_remove_extra_whitespaces(model.normalizer_spec.remove_extra_whitespaces)
     writer.add_tokenizer_model("llama")
     writer.add_tokenizer_pre("default")
     writer.add_token_scores(scores)

@@ -2,27 +2,27 @@
 
 import ctypes
 import json
-import logging
 import os
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import torch
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFileType
 from torch import Tensor
 
 from papagan.checkpoint.assets import DEFAULT_FIELDS, Assets, read_assets
 from papagan.checkpoint.folder import read_weights
+from papagan.checkpoint.gguf_keys import FORMAT_VERSION, OWN_SAMPLING, SAMPLING_KEYS, VERSION_KEY
 from papagan.checkpoint.gguf_tensors import ARCHITECTURES, Weights, gguf_tensors
 from papagan.checkpoint.gguf_vocabulary import add_vocabulary
 from papagan.checkpoint.hf_config import read_config
 from papagan.config import PapaganConfig
 from papagan.engine.request import Sampling
-from papagan.errors import PapaganError, needs_extra
+from papagan.errors import PapaganError
 from papagan.files import write_aside
 from papagan.model import Papagan
 
-FORMAT_VERSION = 1
 FLOAT_KINDS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 # Those of llama.cpp's types that need no importance matrix.
 QUANTISED_KINDS = (
@@ -30,7 +30,6 @@ QUANTISED_KINDS = (
     *("Q3_K_L", "Q3_K_M", "Q3_K_S", "IQ3_M", "IQ3_S", "Q2_K"),
 )
 _SHORT_KINDS = {"Q5_K": "Q5_K_M", "Q4_K": "Q4_K_M", "Q3_K": "Q3_K_M"}
-_SAMPLING_KEYS = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "repetition_penalty": "penalty_repeat"}
 
 
 def write_gguf(folder: Path, out: Path, kind: str = "F16") -> None:
@@ -57,10 +56,7 @@ def stream_gguf(out: Path, config: PapaganConfig, weights: Weights, assets: Asse
     if (kind := parse_kind(kind)) in FLOAT_KINDS:
         _write_floats(out, config, weights, assets, kind, name)
         return
-    with needs_extra("gguf"):
-        import llama_cpp  # noqa: F401 (fail before the long part)
-    if odd := [width for width in (config.width, config.mlp_width, config.heads * config.head_dim) if width % 32]:
-        raise PapaganError(f"{kind} packs rows in blocks of 32, but this model has a width of {odd[0]}. Use F16.")
+    check_quantisable(config, kind)
     whole = out.with_name(f"{out.name}.f16")
     try:
         _write_floats(whole, config, weights, assets, "F16", name)
@@ -69,15 +65,21 @@ def stream_gguf(out: Path, config: PapaganConfig, weights: Weights, assets: Asse
         whole.unlink(missing_ok=True)
 
 
-def quantise(source: Path, out: Path, kind: str) -> None:
-    with needs_extra("gguf"):
-        import llama_cpp
+def check_quantisable(config: PapaganConfig, kind: str) -> None:
+    """Fail before the long part."""
+    import papagan.libllama  # noqa: F401 (names the extra if it is missing)
 
-    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
-    settings = llama_cpp.llama_model_quantize_default_params()
+    if odd := [width for width in (config.width, config.mlp_width, config.heads * config.head_dim) if width % 32]:
+        raise PapaganError(f"{kind} packs rows in blocks of 32, but this model has a width of {odd[0]}. Use F16.")
+
+
+def quantise(source: Path, out: Path, kind: str) -> None:
+    from papagan.libllama import last_errors, llama
+
+    settings = llama.llama_model_quantize_default_params()
     settings.ftype = int(_file_type(kind))
-    if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(out), ctypes.byref(settings)):
-        raise PapaganError(f"llama.cpp could not write {kind}; its message is above.")
+    if llama.llama_model_quantize(os.fsencode(source), os.fsencode(out), ctypes.byref(settings)):
+        raise PapaganError(f"llama.cpp could not write {kind} ({last_errors()}).")
 
 
 def _file_type(kind: str) -> LlamaFileType:
@@ -92,7 +94,7 @@ def _stored_kind(tensor: Tensor, kind: str) -> str:
 def _write_floats(out: Path, config: PapaganConfig, weights: Weights, assets: Assets, kind: str, name: str) -> None:
     with closing(GGUFWriter(out, ARCHITECTURES[config.family])) as writer:
         writer.add_name(name)
-        writer.add_uint32("papagan.format_version", FORMAT_VERSION)
+        writer.add_uint32(VERSION_KEY, FORMAT_VERSION)
         writer.add_file_type(_file_type(kind))
         writer.add_quantization_version(GGML_QUANT_VERSION)
         _add_shape(writer, config)
@@ -109,11 +111,15 @@ def _write_floats(out: Path, config: PapaganConfig, weights: Weights, assets: As
         writer.write_ti_data_to_file()
         for expected, (key, tensor) in zip(order, gguf_tensors(config, weights), strict=True):
             assert key == expected, f"{key} came in the place of {expected}"
-            cast = tensor.to(FLOAT_KINDS[_stored_kind(tensor, kind)]).contiguous()
-            if not all(bound.isfinite() for bound in cast.aminmax()):
-                cause = "too large for F16. Use BF16" if tensor.isfinite().all() else "NaN or infinite"
-                raise PapaganError(f"The weight {key} holds values that are {cause}.")
-            writer.write_tensor_data(cast.view(torch.uint8).numpy())
+            writer.write_tensor_data(stored_bytes(key, tensor, kind))
+
+
+def stored_bytes(key: str, tensor: Tensor, kind: str) -> np.ndarray:
+    cast = tensor.to(FLOAT_KINDS[_stored_kind(tensor, kind)]).contiguous()
+    if not all(bound.isfinite() for bound in cast.aminmax()):
+        cause = "too large for F16. Use BF16" if tensor.isfinite().all() else "NaN or infinite"
+        raise PapaganError(f"The weight {key} holds values that are {cause}.")
+    return cast.view(torch.uint8).numpy().reshape(-1)
 
 
 def _add_shape(writer: GGUFWriter, config: PapaganConfig) -> None:
@@ -143,10 +149,11 @@ def _add_chat(writer: GGUFWriter, assets: Assets) -> None:
     for add, token in zip((writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id), ends):  # noqa: B905
         add(token)
     # "Off" is written too, or llama.cpp would apply its own top-p and min-p.
-    writer.add_sampling_top_k(min(assets.defaults.top_k, 2**31 - 1))
     for field in DEFAULT_FIELDS:
         value = getattr(assets.defaults, field)
-        if field in _SAMPLING_KEYS:
-            writer.add_float32(f"general.sampling.{_SAMPLING_KEYS[field]}", value)
-        elif field != "top_k" and value != getattr(Sampling(), field):
-            writer.add_string(f"papagan.sampling.{field}", json.dumps(value))
+        if field == "top_k":
+            writer.add_sampling_top_k(min(value, 2**31 - 1))
+        elif field in SAMPLING_KEYS:
+            writer.add_float32(SAMPLING_KEYS[field], value)
+        elif value != getattr(Sampling(), field):
+            writer.add_string(OWN_SAMPLING + field, json.dumps(value))

@@ -1,13 +1,16 @@
 """From what a user calls a model (a path, a hub id or an alias) to a folder or a GGUF file on disk."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from papagan.checkpoint.assets import ASSET_FILES
+from papagan.checkpoint.importer import imported
+from papagan.checkpoint.importer.detect import PUBLISHED, is_foreign
 from papagan.errors import PapaganError
 from papagan.files import read_json
 
-ALIASES = {"papagan-1.3b": "SutskeverFanBoy/papagan_1.3b"}
+ALIASES = {"papagan-1.3b": PUBLISHED}
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<file>.+\.gguf))?", re.ASCII | re.IGNORECASE)
 _GGUF_PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 
@@ -17,11 +20,19 @@ def is_gguf(path: Path) -> bool:
 
 
 def locate(model: str | Path) -> Path:
-    """Fetch `model` if it is on the hub, and return its model folder or GGUF file."""
+    """The model folder or GGUF file of `model`, fetched if it is on the hub and imported if its layout is foreign."""
+    path = fetch(model)
+    if path.is_dir() and is_foreign(path):
+        return imported(path)
+    if path.is_dir() and not (path / "config.json").exists():
+        raise PapaganError(f"{path} is not a model folder: it has no config.json.")
+    return path
+
+
+def fetch(model: str | Path) -> Path:
+    """The files of `model` as their author left them."""
     path = Path(model).expanduser()
     if path.is_dir():
-        if not (path / "config.json").exists():
-            raise PapaganError(f"{path} is not a model folder: it has no config.json.")
         return path
     if path.exists():
         if not is_gguf(path):
@@ -38,8 +49,9 @@ def locate(model: str | Path) -> Path:
 
 def _fetch_folder(repo: str) -> Path:
     """Files are fetched by name, which spares the GGUFs and pickles that often lie beside the weights."""
-    folder = _fetch(repo, "config.json").parent
-    for name in ASSET_FILES:
+    # The published model's own code holds its config, so it may have no such file.
+    folder = _fetch(repo, "model.safetensors" if repo == PUBLISHED else "config.json").parent
+    for name in ("config.json", *ASSET_FILES):
         _fetch_if_there(repo, name)
     if _fetch_if_there(repo, "model.safetensors") is None:
         index = _fetch_if_there(repo, "model.safetensors.index.json")
@@ -47,7 +59,19 @@ def _fetch_folder(repo: str) -> Path:
             raise PapaganError(f"{repo} has no safetensors weights. For a GGUF, write {repo}:FILE.gguf.")
         for name in sorted(set(read_json(index).get("weight_map", {}).values())):
             _fetch(repo, name)
+    if not (folder / "tokenizer.json").exists() and not any(folder.rglob("*.model")):
+        _fetch_other_tokenizers(repo)
     return folder
+
+
+def _fetch_other_tokenizers(repo: str) -> None:
+    """SentencePiece models under other names. If there are none, loading the tokenizer says so."""
+    from huggingface_hub import errors, list_repo_files
+
+    with suppress(errors.HTTPError, errors.OfflineModeIsEnabled):
+        for name in list_repo_files(repo):
+            if name.endswith(".model"):
+                _fetch(repo, name)
 
 
 def _fetch_gguf(repo: str, name: str) -> Path:

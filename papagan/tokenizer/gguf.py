@@ -10,14 +10,13 @@ from sentencepiece import SentencePieceNormalizer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from papagan.chat import ASSISTANT_ID, USER_ID, PapaganTemplate
+from papagan.checkpoint.gguf_keys import FORMAT_VERSION, OWN_SAMPLING, SAMPLING_KEYS, VERSION_KEY
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.libllama import llama, open_model, read_metadata
 from papagan.tokenizer.base import Tokenizer
 from papagan.tokenizer.spm import Piece, SentencePieceTokenizer
 
-FORMAT_VERSION = 1  # of our own keys, which start with "papagan."
-SAMPLING_KEYS = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "repetition_penalty": "penalty_repeat"}
 _PIECE_TYPES = {
     llama.LLAMA_TOKEN_ATTR_UNKNOWN: Piece.UNKNOWN,
     llama.LLAMA_TOKEN_ATTR_UNUSED: Piece.UNUSED,
@@ -80,7 +79,7 @@ class GgufTokenizer(Tokenizer):
         for name, number in (("bos_piece", self.bos_id), ("eos_piece", self.eos_id)):
             setattr(trainer, name, "" if number is None else self.pieces[number])
         normalizer.remove_extra_whitespaces = self.metadata.get("tokenizer.ggml.remove_extra_whitespaces") == "true"
-        if "papagan.format_version" in self.metadata:
+        if VERSION_KEY in self.metadata:
             from gguf import GGUFReader  # llama.cpp does not hand out arrays
 
             if table := GGUFReader(self.path).get_field("tokenizer.ggml.precompiled_charsmap"):
@@ -101,10 +100,8 @@ def read_gguf_vocabulary(path: Path) -> tuple[Tokenizer, str | None, dict[str, A
     """The tokenizer, the chat template's source, the sampling defaults and the end tokens."""
     own = GgufTokenizer(path)
     metadata = own.metadata
-    if int(metadata.get("papagan.format_version", 0)) > FORMAT_VERSION:
-        raise PapaganError(
-            f"{path} has format version {metadata['papagan.format_version']}. Upgrade Papağan to open it."
-        )
+    if int(metadata.get(VERSION_KEY, 0)) > FORMAT_VERSION:
+        raise PapaganError(f"{path} has format version {metadata[VERSION_KEY]}. Upgrade Papağan to open it.")
     template = metadata.get("tokenizer.chat_template")
     published = own.is_sentencepiece and not template and _is_published_papagan(own)
     normalises = metadata.get("tokenizer.ggml.remove_extra_whitespaces") == "true"
@@ -125,7 +122,7 @@ def read_gguf_vocabulary(path: Path) -> tuple[Tokenizer, str | None, dict[str, A
 def _is_published_papagan(vocabulary: GgufTokenizer) -> bool:
     metadata, card = vocabulary.metadata, PapaganConfig()
     # Our own file with no template is a base model. Other models of this shape have Llama's bytes at 17 and 18.
-    if "papagan.format_version" in metadata or vocabulary.types[USER_ID : USER_ID + 1] in ([], [Piece.BYTE]):
+    if VERSION_KEY in metadata or vocabulary.types[USER_ID : USER_ID + 1] in ([], [Piece.BYTE]):
         return False
     shape = [metadata.get(f"llama.{key}") for key in ("block_count", "embedding_length", "feed_forward_length")]
     sizes = (card.layers, card.width, card.mlp_width, card.vocab_size)
@@ -134,8 +131,8 @@ def _is_published_papagan(vocabulary: GgufTokenizer) -> bool:
 
 
 def _sampling_defaults(metadata: dict[str, str]) -> dict[str, Any]:
-    keys = {f"general.sampling.{theirs}": ours for ours, theirs in (SAMPLING_KEYS | {"top_k": "top_k"}).items()}
-    keys |= {key: key.rpartition(".")[2] for key in metadata if key.startswith("papagan.sampling.")}
+    keys = {theirs: ours for ours, theirs in SAMPLING_KEYS.items()}
+    keys |= {key: key.rpartition(".")[2] for key in metadata if key.startswith(OWN_SAMPLING)}
     defaults = {name: json.loads(metadata[key]) for key, name in keys.items() if key in metadata}
     if defaults.get("top_k", 0) < 0:  # llama.cpp's other way to say "off"
         defaults["top_k"] = 0

@@ -1,0 +1,13 @@
+"""What the writer and the reader of a GGUF's metadata agree on."""
+
+VERSION_KEY = "papagan.format_version"
+FORMAT_VERSION = 1  # of our own keys, which start with "papagan."
+# The fields of `Sampling` for which llama.cpp has a key. Any other is stored as JSON text under OWN_SAMPLING.
+SAMPLING_KEYS = {
+    "temperature": "general.sampling.temp",
+    "top_k": "general.sampling.top_k",
+    "top_p": "general.sampling.top_p",
+    "min_p": "general.sampling.min_p",
+    "repetition_penalty": "general.sampling.penalty_repeat",
+}
+OWN_SAMPLING = "papagan.sampling."

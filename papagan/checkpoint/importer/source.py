@@ -1,0 +1,107 @@
+"""A model that is read a tensor at a time, and what can be done with it in little memory: write it, and score text."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from papagan.checkpoint.assets import Assets, read_assets
+from papagan.checkpoint.folder import INDEX, WEIGHTS, read_weights, write_description
+from papagan.checkpoint.hf_config import read_config
+from papagan.checkpoint.importer import NOTES
+from papagan.checkpoint.names import to_stored
+from papagan.config import PapaganConfig
+from papagan.errors import PapaganError
+from papagan.files import write_json
+from papagan.model import Papagan, causal_attention
+from papagan.model.rope import rotation
+
+SHARD_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Source:
+    config: PapaganConfig
+    assets: Assets
+    weights: Callable[[], Iterator[tuple[str, Tensor]]]  # each call reads anew, in the model's own order
+    notes: tuple[str, ...] = ()  # what was inferred on the way, for the user
+
+
+def folder_source(folder: Path, chat_template: str | None = None) -> Source:
+    config = read_config(folder)
+    return Source(config, read_assets(folder, chat_template), lambda: read_weights(folder, config))
+
+
+def by_part(source: Source) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    """The weights of `embed`, of each block, of `norm` and of `head`, in turn."""
+
+    def part(weight: tuple[str, Tensor]) -> str:
+        steps = weight[0].split(".")
+        return ".".join(steps[:2]) if steps[0] == "blocks" else steps[0]
+
+    return ((name, dict(weights)) for name, weights in groupby(source.weights(), part))
+
+
+def write_folder(folder: Path, source: Source) -> None:
+    """Make the model folder `folder`, holding one shard in memory at a time, and check it against `source`."""
+    folder.mkdir()
+    shards: list[list[str]] = []
+    for number, shard in enumerate(_shards(source)):
+        save_file(shard, folder / f"{number}.shard", metadata={"format": "pt"})
+        shards.append(list(shard))
+        shard.clear()
+    names = [f"model-{n + 1:05}-of-{len(shards):05}.safetensors" for n in range(len(shards))]
+    for number, name in enumerate(names):
+        (folder / f"{number}.shard").rename(folder / (name if len(shards) > 1 else WEIGHTS))
+    if len(shards) > 1:
+        places = {key: name for name, keys in zip(names, shards, strict=True) for key in keys}
+        size = sum((folder / name).stat().st_size for name in names)
+        write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": places})
+    write_description(folder, source.config, next(source.weights())[1].dtype, source.assets)
+    if source.notes:
+        write_json(folder / NOTES, {"notes": source.notes})
+    _check(folder, source)
+
+
+def _shards(source: Source) -> Iterator[dict[str, Tensor]]:
+    shard: dict[str, Tensor] = {}
+    for _, weights in by_part(source):
+        if shard and sum(tensor.nbytes for tensor in (*shard.values(), *weights.values())) > SHARD_BYTES:
+            yield shard
+            shard = {}
+        for key, tensor in to_stored(source.config, weights):
+            if not all(bound.isfinite() for bound in tensor.aminmax()):
+                raise PapaganError(f"The weight {key} holds values that are NaN, or too large for {tensor.dtype}.")
+            # Slices of one fused matrix share memory, which safetensors refuses.
+            shard[key] = tensor.clone(memory_format=torch.contiguous_format)
+    yield shard
+
+
+def _check(folder: Path, source: Source) -> None:
+    for (_, written), (_, original) in zip(by_part(folder_source(folder)), by_part(source), strict=True):
+        for name, tensor in written.items():
+            if not torch.equal(tensor, original[name]):
+                raise PapaganError(f"The weight {name} did not read back as it was written. Check the disk.")
+
+
+@torch.no_grad()
+def log_probabilities(source: Source, windows: Tensor) -> Tensor:
+    """Of each token but the first in every row of `windows`, in float32, with one block in memory at a time."""
+    config = source.config
+    skeleton = Papagan.skeleton(config)
+    turn = rotation(config, torch.arange(windows.shape[1]))
+    for part, stored in by_part(source):
+        weights = {name.removeprefix(f"{part}."): tensor.float() for name, tensor in stored.items()}
+        if part in ("embed", "head"):
+            head = weights["weight"]
+        if part == "embed":
+            hidden = head[windows]
+        elif part != "head":
+            arguments = (hidden,) if part == "norm" else (hidden, turn, causal_attention)
+            hidden = torch.func.functional_call(skeleton.get_submodule(part), weights, arguments)
+    rows = zip(hidden[:, :-1], windows[:, 1:, None], strict=True)
+    return torch.cat([(states @ head.T).log_softmax(-1).gather(-1, targets)[:, 0] for states, targets in rows])
