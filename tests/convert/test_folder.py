@@ -1,0 +1,163 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
+
+from papagan.chat import as_messages
+from papagan.checkpoint.assets import read_assets
+from papagan.checkpoint.folder import load_model
+from papagan.checkpoint.importer import source
+from papagan.errors import PapaganError
+from papagan_training.convert.export import convert
+from papagan_training.convert.settings import ConvertSettings
+from tests import tiny
+from tests.convert import homemade
+
+IDS = torch.randint(400, (1, 40), generator=torch.Generator().manual_seed(0))
+CHAT = [
+    {"role": "system", "content": "Kısa yaz."},
+    {"role": "user", "content": "Merhaba, nasılsın?"},
+    {"role": "assistant", "content": "İyiyim."},
+    {"role": "user", "content": "İki\nsatır…  ve 🦜"},
+]
+
+
+def hf_model(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
+
+
+def logits(folder):
+    model = load_model(folder, torch.float32).requires_grad_(False)
+    return model.logits(model(IDS))
+
+
+def assert_same_prompt(folder, expected):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert tokenizer.apply_chat_template(CHAT, add_generation_prompt=True, return_dict=False) == expected
+    assert read_assets(folder).template.prompt(as_messages(CHAT)) == expected
+
+
+def test_transformers_gives_the_same_ids_prompt_and_logits_from_shards(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setattr(source, "SHARD_BYTES", 200_000)
+    report = convert(tiny_model, tmp_path / "out")
+    assert (report.kind, report.perplexity, report.warnings) == ("float32", None, [])
+    assert len(list(report.out.glob("*.safetensors"))) > 1
+    torch.testing.assert_close(hf_model(report.out)(IDS).logits, logits(tiny_model), atol=1e-4, rtol=1e-4)
+    assert_same_prompt(report.out, read_assets(tiny_model).template.prompt(as_messages(CHAT)))
+
+
+def test_a_foreign_model_with_a_default_tokenizer_reaches_transformers(tmp_path, default_tokenizer, trained, sp):
+    folder = homemade.save(
+        tmp_path / "model", default_tokenizer, trained.state_dict(), pickled={"cfg": homemade.Config()}
+    )
+    out = convert(folder, tmp_path / "out").out
+    torch.testing.assert_close(hf_model(out)(IDS).logits, trained(IDS), atol=2e-4, rtol=1e-4)
+    first, answer, second = sp.encode(["Kısa yaz.\n\nMerhaba, nasılsın?", "İyiyim.", CHAT[3]["content"]])
+    assert_same_prompt(out, [1, 17, *first, 18, *answer, 2, 17, *second, 18])
+
+
+def test_the_type_is_kept_unless_asked(tmp_path, tiny_neox):
+    small = convert(tiny_neox, tmp_path / "small", ConvertSettings(dtype="bfloat16"))
+    assert 0 < abs(small.perplexity.change) < 0.02
+    again = convert(small.out, tmp_path / "again").out
+    assert (again / "model.safetensors").read_bytes() == (small.out / "model.safetensors").read_bytes()
+    assert {tensor.dtype for tensor in load_file(again / "model.safetensors").values()} == {torch.bfloat16}
+
+
+@pytest.mark.parametrize("more", [{}, {"modules_to_save": ["lm_head"]}])
+@pytest.mark.filterwarnings("ignore:Model has `tie_word_embeddings")
+def test_an_adapter_is_merged_in_float32_and_cast_once(tmp_path, tiny_model, more):
+    base = convert(tiny_model, tmp_path / "base", ConvertSettings(dtype="bfloat16")).out
+    torch.manual_seed(0)
+    tuned = get_peft_model(hf_model(base), LoraConfig(r=4, lora_alpha=6, target_modules=["q_proj", "up_proj"], **more))
+    for weight in tuned.parameters():
+        if weight.requires_grad:
+            weight.data += torch.randn_like(weight) / 10
+    tuned.save_pretrained(tmp_path / "adapter")
+    exact = convert(base, tmp_path / "exact", ConvertSettings(adapter=tmp_path / "adapter", dtype="float32")).out
+    torch.testing.assert_close(hf_model(exact)(IDS).logits, tuned(IDS).logits, atol=2e-4, rtol=1e-4)
+    own = load_file(
+        convert(base, tmp_path / "own", ConvertSettings(adapter=tmp_path / "adapter")).out / "model.safetensors"
+    )
+    assert all(
+        torch.equal(own[key], tensor.bfloat16()) for key, tensor in load_file(exact / "model.safetensors").items()
+    )
+    with pytest.raises(PapaganError, match="is an adapter"):
+        convert(tmp_path / "adapter", tmp_path / "alone")
+
+
+def test_a_chat_template_is_stored(tmp_path, tiny_neox):
+    (tmp_path / "t.jinja").write_text("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}", "utf-8")
+    out = convert(tiny_neox, tmp_path / "out", ConvertSettings(chat_template=str(tmp_path / "t.jinja"))).out
+    text = "".join(f"{m['role']}: {m['content']}\n" for m in CHAT)
+    assert_same_prompt(out, read_assets(tiny_neox).tokenizer.encode(text))
+
+
+def test_a_run_and_its_checkpoints(tmp_path, tuned_run):
+    expected = logits(tuned_run / "model")
+    assert torch.equal(logits(convert(tuned_run, tmp_path / "run").out), expected)
+    adapters = max((tuned_run / "checkpoints").glob("step-*"))
+    out = convert(adapters, tmp_path / "step").out
+    torch.testing.assert_close(logits(out), expected, atol=1e-5, rtol=1e-5)
+    assert read_assets(out).template is not None
+    whole = max((tuned_run.parent / "pretrain" / "checkpoints").glob("step-*"))
+    out = convert(whole, tmp_path / "whole").out
+    assert torch.equal(logits(out), logits(whole))
+    assert not list(out.glob("optimizer*"))
+
+
+@pytest.mark.parametrize(("name", "settings"), [("out", {"dtype": "float16"}), ("out.gguf", {})])
+def test_an_overflow_leaves_nothing_behind(tmp_path, tiny_tokenizer, name, settings):
+    folder = tiny.write_model(tmp_path / "model", tiny_tokenizer)
+    weights = load_file(folder / "model.safetensors")
+    weights["model.layers.1.mlp.up_proj.weight"][0, 0] = 1e6
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(PapaganError, match="too large for"):
+        convert(folder, tmp_path / name, ConvertSettings(**settings))
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_file_that_reads_back_wrong_is_not_kept(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setattr(
+        source, "save_file", lambda shard, path, **_: save_file({k: -v for k, v in shard.items()}, path)
+    )
+    with pytest.raises(PapaganError, match="did not read back"):
+        convert(tiny_model, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("taken", {}, "already exists"),
+        ("taken/mine.gguf", {}, "already exists"),
+        ("new", {"quantize": "Q8_0"}, "--quantize makes a GGUF"),
+        ("new.gguf", {"quantize": "Q9"}, "one of F32, F16.*not 'Q9'"),
+        ("new", {"tokenizer": "x"}, "for GPT-NeoX"),
+    ],
+)
+def test_bad_requests(tmp_path, tiny_model, name, settings, message):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "mine.gguf").write_bytes(b"mine")
+    with pytest.raises(PapaganError, match=message):
+        convert(tiny_model, tmp_path / name, ConvertSettings(**settings))
+    assert (tmp_path / "taken" / "mine.gguf").read_bytes() == b"mine"
+
+
+def test_the_command(tmp_path, tiny_model):
+    pytest.importorskip("llama_cpp")
+    (tmp_path / "text.txt").write_text(" ".join(tiny.sentences(60)), encoding="cp1254")
+    options = ["--quantize", "q8_0", "--text", tmp_path / "text.txt", "--encoding", "cp1254", "--json"]
+    command = [sys.executable, "-m", "papagan", "convert", tiny_model, tmp_path / "m.gguf", *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    report = json.loads(done.stdout)
+    assert done.stderr == ""
+    assert (report["kind"], report["bytes"]) == ("Q8_0", (tmp_path / "m.gguf").stat().st_size)
+    assert report["perplexity"]["tokens"] > 256
+    assert 0 < abs(report["perplexity"]["change"]) < 0.05
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.Modelfile", "m.gguf", "text.txt"]

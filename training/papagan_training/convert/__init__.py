@@ -1,0 +1,1 @@
+"""Models in and out: `papagan convert` and `papagan push`."""

@@ -1,0 +1,113 @@
+"""An export against its source: the same ids, the same weights, and the cost of rounding them."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+from gguf import GGUFReader
+from torch import Tensor
+
+from papagan.chat import as_messages
+from papagan.checkpoint.assets import Assets
+from papagan.checkpoint.gguf_tensors import gguf_tensors
+from papagan.checkpoint.gguf_writer import stored_bytes
+from papagan.checkpoint.importer.passage import PASSAGE
+from papagan.checkpoint.importer.source import Source
+from papagan.errors import PapaganError, RequestError
+from papagan.tokenizer import Tokenizer
+from papagan_training.convert.settings import ConvertSettings, Perplexity
+from papagan_training.readers import expand_inputs, read_documents
+
+WINDOW = 512
+MOST_TOKENS = 8192
+# The mean gap in a token's log-probability past which llama.cpp is not computing the same model.
+MOST_GAP = 0.25
+ODD_TEXT = "  İki\n\nsatır,\tsekme   ve… ½ 한국어 🦜 1234567 "
+_CHAT = [
+    {"role": "user", "content": "Merhaba!"},
+    {"role": "assistant", "content": "Merhaba, nasıl yardım edebilirim?"},
+    {"role": "user", "content": "Türkiye'nin başkenti neresi?"},
+]
+
+
+def sample_windows(tokenizer: Tokenizer, context: int, settings: ConvertSettings) -> Tensor:
+    """Equally long rows of ids from the start of `--text`, or from the built-in passage."""
+    ids = [] if settings.text else tokenizer.encode_prompt(PASSAGE)
+    if settings.text:
+        for document in read_documents(expand_inputs([str(settings.text)]), encoding=settings.encoding):
+            ids += tokenizer.encode_prompt(document.text[: 32 * MOST_TOKENS])
+            if len(ids) >= MOST_TOKENS:
+                break
+    if len(ids) < 16:
+        raise PapaganError(f"{settings.text} has only {len(ids)} tokens, too few for a perplexity.")
+    ids = ids[:MOST_TOKENS]
+    rows = math.ceil(len(ids) / min(WINDOW, context))
+    return torch.tensor(ids[: len(ids) // rows * rows]).view(rows, -1)
+
+
+def compare(before: Tensor, after: Tensor) -> Perplexity:
+    """From the log-probabilities of the same tokens."""
+    if not after.isfinite().all():
+        raise PapaganError("The converted model's output is NaN or infinite, so it was not kept. Try a wider type.")
+    loss = (before - after).double()
+    ratio = loss.mean().exp().item()
+    old, new = (each.double().mean().neg().exp().item() for each in (before, after))
+    return Perplexity(old, new, ratio - 1, ratio * loss.std().item() / math.sqrt(len(loss)), len(loss))
+
+
+def check_assets(source: Assets, written: Assets, warnings: list[str]) -> None:
+    """Plain text must give the same ids. Rarer text and chat prompts that do not are reported."""
+    if written.tokenizer.encode_prompt(PASSAGE) != source.tokenizer.encode_prompt(PASSAGE):
+        raise PapaganError("The converted tokenizer gives other ids for plain Turkish, so the result was not kept.")
+    if written.tokenizer.encode(ODD_TEXT) != source.tokenizer.encode(ODD_TEXT):
+        warnings.append("The converted tokenizer gives other ids for unusual white space or symbols.")
+    if _prompt(written) != _prompt(source):
+        warnings.append("The converted model's chat prompt has other ids than the source's.")
+
+
+def _prompt(assets: Assets) -> list[int] | None:
+    try:
+        return assets.template.prompt(as_messages(_CHAT)) if assets.template else None
+    except RequestError:
+        return None
+
+
+def check_gguf_tensors(path: Path, source: Source, kind: str) -> None:
+    written = GGUFReader(path).tensors
+    with path.open("rb") as file:  # not through the reader's map, which would keep the whole file in memory
+        for tensor, (key, original) in zip(written, gguf_tensors(source.config, source.weights()), strict=True):
+            file.seek(tensor.data_offset)
+            data = np.fromfile(file, np.uint8, tensor.n_bytes)
+            if tensor.name != key or not np.array_equal(data, stored_bytes(key, original, kind)):
+                raise PapaganError(f"The weight {key} did not read back as it was written. Check the disk.")
+
+
+def llama_log_probabilities(path: Path, windows: Tensor) -> Tensor:
+    """As `log_probabilities`, from llama.cpp. Its cache is float32 here, so that only the file's rounding shows."""
+    from papagan.libllama import last_errors, llama
+
+    length, float32 = windows.shape[1], llama.GGML_TYPE_F32
+    try:
+        model = llama.Llama(str(path), n_ctx=length, logits_all=True, type_k=float32, type_v=float32, verbose=False)
+    except ValueError:
+        raise PapaganError(f"llama.cpp cannot load {path.name} ({last_errors()}).") from None
+    found = []
+    with closing(model):
+        for window in windows:
+            model.reset()
+            model.eval(window.tolist())
+            found.append(
+                torch.from_numpy(model.scores[: length - 1]).log_softmax(-1).gather(-1, window[1:, None])[:, 0]
+            )
+    return torch.cat(found)
+
+
+def check_same_model(ours: Tensor, theirs: Tensor) -> None:
+    gap = (ours[: len(theirs)] - theirs).abs().mean().item()
+    if not gap < MOST_GAP:
+        raise PapaganError(
+            f"llama.cpp's log-probabilities differ from the source's by {gap:.2f} a token, so the file was not kept. "
+            "If the model is sensitive to rounding, try --quantize F32."
+        )

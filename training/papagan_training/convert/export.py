@@ -1,0 +1,176 @@
+"""`papagan convert` as a function. Whatever it writes takes its final name only after it has been read back."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from gguf import GGUFReader
+from rich.progress import Progress
+from torch import Tensor
+
+from papagan.checkpoint import gguf_writer
+from papagan.checkpoint.assets import Assets, read_assets
+from papagan.checkpoint.gguf_writer import FLOAT_KINDS
+from papagan.checkpoint.importer.source import Source, log_probabilities, write_folder
+from papagan.checkpoint.locate import fetch, is_gguf
+from papagan.errors import PapaganError
+from papagan.files import read_text, write_aside
+from papagan.model import Papagan
+from papagan_training.command import progress, require_free
+from papagan_training.convert import checks
+from papagan_training.convert.modelfile import modelfile
+from papagan_training.convert.settings import ConvertSettings, Report
+from papagan_training.convert.sources import cast, for_transformers, open_source
+
+NOTABLE_LOSS = 0.25  # a rise in perplexity that earns a warning
+
+
+def convert(model: str | Path, out: Path, settings: ConvertSettings | None = None) -> Report:
+    """Write `model` as the new folder `out`, or as a GGUF if `out` ends in `.gguf`."""
+    settings = settings or ConvertSettings()
+    kind = _check_request(out, settings)
+    path = fetch(model)
+    with tempfile.TemporaryDirectory(prefix="papagan-convert-") as scratch, progress() as bars:
+        if kind and kind not in FLOAT_KINDS and is_gguf(path) and not _changes_model(settings):
+            report = _requantise(path, out, kind, settings, bars)
+        else:
+            source, own_type = open_source(path, settings, Path(scratch))
+            if kind:
+                report = _to_gguf(source, out, kind, settings, bars)
+            else:
+                dtype = getattr(torch, settings.dtype) if settings.dtype else own_type
+                report = _to_folder(source, out, dtype, settings, bars, Path(scratch), rounds=dtype != own_type)
+    if report.perplexity and report.perplexity.change > NOTABLE_LOSS:
+        report.warnings.append(f"{report.kind} costs this model much of its quality. Consider a larger type.")
+    return report
+
+
+def _check_request(out: Path, settings: ConvertSettings) -> str | None:
+    """The type of the GGUF, or None for a folder."""
+    if out.suffix.lower() != ".gguf":
+        if settings.quantize:
+            raise PapaganError(f"--quantize makes a GGUF, so name a file such as {out}.gguf. For a folder use --dtype.")
+        require_free(out)
+        return None
+    if out.exists():
+        raise PapaganError(f"{out} already exists. Name a new file, or remove that one.")
+    if settings.dtype and settings.quantize:
+        raise PapaganError("A GGUF has one type: give --quantize or --dtype, not both.")
+    by_dtype = {str(dtype): kind for kind, dtype in FLOAT_KINDS.items()}
+    return gguf_writer.parse_kind(settings.quantize or by_dtype.get(f"torch.{settings.dtype}", "F16"))
+
+
+def _changes_model(settings: ConvertSettings) -> bool:
+    return any((settings.adapter, settings.chat_template, settings.map, settings.tokenizer, settings.neox_config))
+
+
+def _parameters(source: Source) -> int:
+    return sum(parameter.numel() for parameter in Papagan.skeleton(source.config).parameters())
+
+
+def _shown(source: Source, bars: Progress, description: str, passes: int = 1) -> Source:
+    """The same source, moving a bar as it is read."""
+    task = bars.add_task(description, total=passes * _parameters(source))
+
+    def weights() -> Iterator[tuple[str, Tensor]]:
+        for name, tensor in source.weights():
+            yield name, tensor
+            bars.advance(task, tensor.numel())
+
+    return replace(source, weights=weights)
+
+
+def _require_room(out: Path, size: float) -> None:
+    folder = next(parent for parent in out.resolve().parents if parent.exists())
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise PapaganError(f"This needs {size / 1e9:.1f} GB in {folder}, where {free / 1e9:.1f} GB is free.")
+
+
+def _to_folder(
+    source: Source,
+    out: Path,
+    dtype: torch.dtype,
+    settings: ConvertSettings,
+    bars: Progress,
+    scratch: Path,
+    rounds: bool,
+) -> Report:
+    report = Report(out, str(dtype).removeprefix("torch."), 0)
+    _require_room(out, _parameters(source) * dtype.itemsize)
+    windows = checks.sample_windows(source.assets.tokenizer, source.config.context, settings)
+    written = cast(source, dtype)
+    try:
+        written = replace(written, assets=for_transformers(source.assets, scratch / "portable"))
+    except PapaganError:
+        report.warnings.append("This tokenizer has no exact tokenizer.json, so transformers may give other ids.")
+    with write_aside(out) as draft:
+        write_folder(draft, _shown(written, bars, "Writing and reading back", passes=2))
+        checks.check_assets(source.assets, read_assets(draft), report.warnings)
+        if settings.text or (rounds and dtype != torch.float32):
+            scores = [log_probabilities(_shown(each, bars, "Scoring"), windows) for each in (source, written)]
+            report.perplexity = checks.compare(*scores)
+        report.bytes = sum(path.stat().st_size for path in draft.iterdir())
+    return report
+
+
+def _to_gguf(source: Source, out: Path, kind: str, settings: ConvertSettings, bars: Progress) -> Report:
+    report = Report(out, kind, 0)
+    floats = kind if kind in FLOAT_KINDS else "F16"
+    if kind != floats:
+        gguf_writer.check_quantisable(source.config, kind)
+    _require_room(out, _parameters(source) * (FLOAT_KINDS[floats].itemsize + 1.1 * (kind != floats)))
+    windows = checks.sample_windows(source.assets.tokenizer, source.config.context, settings)
+    with write_aside(out) as draft:
+        whole = draft if kind == floats else draft.with_name(f"whole-{draft.name}")
+        shown = _shown(source, bars, "Writing, reading back and scoring", passes=3)
+        gguf_writer.stream_gguf(whole, source.config, shown.weights(), source.assets, floats, out.stem)
+        checks.check_gguf_tensors(whole, shown, floats)
+        before = log_probabilities(shown, windows)
+        if find_spec("llama_cpp") is None:
+            after = log_probabilities(cast(source, FLOAT_KINDS[kind]), windows)
+            report.warnings.append("The file's weights were checked, but running it needs the 'gguf' extra.")
+        else:
+            bars.add_task("Checking in llama.cpp" if kind == floats else f"Quantising to {kind}", total=None)
+            checks.check_assets(source.assets, read_assets(whole), report.warnings)
+            after = checks.llama_log_probabilities(whole, windows if kind == floats else windows[:1])
+            checks.check_same_model(before, after)
+        if kind != floats:
+            gguf_writer.quantise(whole, draft, kind)
+            after = checks.llama_log_probabilities(draft, windows)
+        report.perplexity = checks.compare(before, after)
+    return _finish_gguf(report, source.assets, source.config.context)
+
+
+def _requantise(path: Path, out: Path, kind: str, settings: ConvertSettings, bars: Progress) -> Report:
+    """llama.cpp does this alone, so it works for any architecture and vocabulary that it knows."""
+    report, assets = Report(out, kind, 0), read_assets(path)
+    reader = GGUFReader(path)
+    if packed := {tensor.tensor_type.name for tensor in reader.tensors} - set(FLOAT_KINDS):
+        raise PapaganError(
+            f"{path} is already quantised ({min(packed)}). Start from its F16, or from the model folder."
+        )
+    context = reader.fields[f"{reader.fields['general.architecture'].contents()}.context_length"].contents()
+    windows = checks.sample_windows(assets.tokenizer, context, settings)
+    bars.add_task(f"Quantising to {kind}", total=None)
+    with write_aside(out) as draft:
+        gguf_writer.quantise(path, draft, kind)
+        checks.check_assets(assets, read_assets(draft), report.warnings)
+        report.perplexity = checks.compare(*(checks.llama_log_probabilities(each, windows) for each in (path, draft)))
+    return _finish_gguf(report, assets, context)
+
+
+def _finish_gguf(report: Report, assets: Assets, context: int) -> Report:
+    report.bytes = report.out.stat().st_size
+    path = report.out.with_suffix(".Modelfile")
+    text = modelfile(report.out.name, assets, context, report.warnings)
+    if path.exists() and read_text(path) != text:
+        report.warnings.append(f"{path} was there already and differs from ours. It was left as it is.")
+    else:
+        with write_aside(path) as draft:
+            draft.write_text(text, encoding="utf-8")
+        report.modelfile = path
+    return report
