@@ -29,7 +29,7 @@ def clean(
         list[str] | None, Option(metavar="SOURCE=MIN:MAX", help="Limits for one source. Repeatable.")
     ] = None,
     min_quality: Annotated[float, Option(help="Drop texts that score less, from 0 to 1.")] = 0.5,
-    similarity: Annotated[float, Option(help="Share of word 5-grams in common that makes a near duplicate.")] = 0.7,
+    similarity: Annotated[float, Option(help="Share of word 5-grams in common that makes a near duplicate.")] = 0.65,
     decontaminate: Annotated[
         list[str] | None, Option(metavar="TESTS", help="Drop texts that overlap these test sets. Repeatable.")
     ] = None,
@@ -80,7 +80,7 @@ def clean(
     report = clean_corpus(settings, out)
     for row in report["broken_rows"][:_BROKEN_SHOWN]:
         logger.warning("Broken row: %(file)s, line %(line)d: %(reason)s.", row)
-    print(json.dumps(report, indent=2, ensure_ascii=False) if as_json else _summary(report, out))
+    print(json.dumps(report, indent=2) if as_json else _summary(report, out))
     if not report["kept"]["documents"]:
         logger.warning("Nothing was kept. Is --lang %s right? The report shows what each rule dropped.", lang)
 

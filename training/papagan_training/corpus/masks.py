@@ -89,6 +89,7 @@ class Masker:
             end = start + _CHECKS[rule.check](match[0])
             if (
                 end > start
+                and not _is_column(text[start:end])
                 and not (rule.digits and not rule.digits[0] <= len(_digits(match[0])) <= rule.digits[1])
                 and not (rule.after and not rule.after.search(fold(text[max(0, start - 40) : start])))
                 and not (rule.unless_amount and self._amount.match(text, end))
@@ -103,6 +104,12 @@ def _bounded(pattern: str) -> str:
     """Digit look-arounds rather than word boundaries: suffixes and labels attach directly to numbers."""
     flags = "i" if pattern.startswith("(?i)") else ""
     return rf"(?<!\d)(?{flags}:{pattern.removeprefix('(?i)')})(?!\d)"
+
+
+def _is_column(number: str) -> bool:
+    """An identifier may be wrapped once, but figures on a line each are a table."""
+    breaks = number.count("\n")
+    return breaks > 1 or (breaks == 1 and not re.search(r"\d[ -]\d", number))
 
 
 def _neighbourhoods(text: str) -> list[tuple[int, int]]:
@@ -147,7 +154,7 @@ def _iban(text: str) -> int:
         code = "".join(filter(str.isalnum, text[: group.end()]))
         # Turks often leave the TR out.
         code = "TR" + code if len(code) == 24 and code.isdecimal() else code
-        if len(code) < 15 or not code.isascii() or code[0].isdecimal():
+        if len(code) < (26 if code[:2].upper() == "TR" else 15) or not code.isascii() or code[0].isdecimal():
             break
         if int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1:
             return group.end()

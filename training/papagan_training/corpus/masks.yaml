@@ -14,7 +14,7 @@ first:
   - {mask: acc, check: iban, pattern: '(?i)TR[ :-]{0,2}\d(?:[\s.-]{0,2}\d){7}(?:[\s.-]{0,2}[\dA-Z]){16}'}
   - {mask: acc, check: iban, pattern: '[A-Z]{2}\d\d(?:[\s-]?[A-Z\d]{4}){2,7}(?:[\s-]?[A-Z\d]{1,3})?'}
   - {mask: acc, check: iban, pattern: '[a-z]{2}\d\d(?:[\s-]?[a-z]{4})?(?:[\s-]?\d){10,28}'}
-  - {mask: acc, check: iban, pattern: '\d(?:[\s-]?\d){23}'}
+  - {mask: acc, check: iban, pattern: '\d\d(?:[\s-]?\d{4}){5}[\s-]?\d\d'}
   - {mask: null, pattern: 'TR ?\d(?: ?\d){23}'}
   # ISBNs, decimals and runs of years.
   - {mask: null, pattern: '97[89](?:[ -]?\d){10}'}
@@ -30,11 +30,11 @@ first:
   # Turkish phones with 0 or the country code.
   - mask: tel
     unless_amount: true
-    pattern: '(?:(?:\(\+? ?90\)|(?:\+ ?|00 ?)90|(?<!\d[ .,])90(?![.,]))[\s.-]{0,2}(?:\(0\) ?)?(?:0 ?)?|(?<!\d[.,])0[\s.-]?|(?=\(0)|(?<=\d\d,)0)(?:\( ?(?:0 ?)?(?:[2-5]\d\d|8[058][08]|900) ?\)|[2-5]\d\d|8[058][08]|900)(?:(?: ?[-./] ?|\s{0,2})\d){7}'
+    pattern: '(?:(?:\(\+? ?90\)|(?:\+ ?|00 ?)90|(?<!\d[ .,])90(?![.,]))[\s.-]{0,2}(?:\(0\) ?)?(?:0 ?)?|(?<!\d[.,])0[ .-]?|(?=\(0)|(?<=\d\d,)0)(?:\( ?(?:0 ?)?(?:[2-5]\d\d|8[058][08]|900) ?\)|[2-5]\d\d|8[058][08]|900)(?:(?: ?[-./] ?|\s{0,2})\d){7}'
   - {mask: tel, pattern: '\((?:\+90|0) ?[2-58]\d\d\)(?:(?: ?[-./] ?|\s{0,2})\d){7}'}
   # Korean phones.
   - mask: tel
-    pattern: '(?:\(?(?:\+ ?|00)82\)?[\s.-]?(?:\(0\) ?|0)?|82-|\(0(?=\d{1,3}\))|(?<!\d[.-])0|(?<=\d{4}[.-])0)(?:1[016-9]|2|[3-6][1-5]|[78]0|50\d)\)?(?: ?[-.] ?|\s?)\d{3,4}(?: ?[-.] ?|\s?)\d{4}(?!-\d{1,3}(?!\d))'
+    pattern: '(?:\(?(?:\+ ?|00)82\)?[\s.-]?(?:\(0\) ?|0)?|82-|\(0(?=\d{1,3}\))|(?<!\d[.-])0|(?<=\d{4}-)0)(?:1[016-9]|2|[3-6][1-5]|[78]0|50\d)\)?(?: ?[-.] ?|\s?)\d{3,4}(?: ?[-.] ?|\s?)\d{4}(?!-\d{1,3}(?!\d))'
   # Turkish identity numbers.
   - {mask: rrn, check: tckn, unless_amount: true, pattern: '[1-9]\d{10}'}
   - {mask: rrn, check: tckn, unless_amount: true, pattern: '(?<!\d[.,])[1-9]\d\d([\s.-])\d{3}\1(?:\d{3}\1\d\d|\d\d\1\d{3})'}
@@ -42,7 +42,7 @@ first:
 
 last:
   # Any other phone with a country code, or any number that is called a phone.
-  - {mask: tel, digits: [10, 15], unless_amount: true, pattern: '\+[1-9]\d{0,2}(?![.,]\d{3}[.,]\d{3}[.,]\d{3})(?:[ .-]?\(\d{1,4}\))?(?:[ .-]?\d){6,12}'}
+  - {mask: tel, digits: [10, 15], unless_amount: true, pattern: '\+[1-9]\d{0,2}(?![.,]\d{3}[.,]\d{3}[.,]\d{3})(?:[ .-]?\(\d{1,4}\))?(?:[ .-]?\d){6,12}(?![.,]\d)'}
   - mask: tel
     after: '(?:\b(?:tel|telefon\w*|gsm|cep|fa(?:ks|x)|whatsapp|phone)(?: no| numara\w*)?|전화(?:번호)?[는은]?|연락처[는은]?|팩스|고객 ?센터|콜 ?센터|☎)\W{0,4}$'
     unless_amount: true

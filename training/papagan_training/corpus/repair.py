@@ -46,6 +46,7 @@ _MARKDOWN = [
     ("(,", re.compile(r" ?\(,[ ,;]*+\)"), ""),
 ]
 _ODD = re.compile("[\x00-\x09\x0b-\x1f\x7f-\xa0\xad\u1680\u2000-\u200f\u2028-\u202f\u205f-\u2069\u3000\u3164\ufeff]")
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,30}m")
 _LINE_BREAKS = "\r\x0b\x0c\x85\u2028\u2029"
 _SPACES = re.compile("  +")
 _BLANK_LINES = re.compile("\n\n\n+")
@@ -73,6 +74,8 @@ def repair(text: str, boilerplate: Sequence[str] = ()) -> str:
 
 
 def _characters(text: str) -> str:
+    if "\x1b" in text:
+        text = _TERMINAL_COLOUR.sub("", text)
     return _ODD.sub(_plain_character, text.replace("\r\n", "\n"))
 
 

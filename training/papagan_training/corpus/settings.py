@@ -30,7 +30,7 @@ class CleanSettings(BaseModel):
     max_chars: int = Field(100_000, ge=100, le=10_000_000)
     lengths: dict[str, Lengths] = {}
     min_quality: float = Field(0.5, ge=0, le=1)
-    similarity: float = Field(0.7, ge=0.5, le=1)
+    similarity: float = Field(0.65, ge=0.5, le=1)
     decontaminate: list[str] = []
     skip: list[OptionalStage] = []
 

@@ -54,20 +54,27 @@ class LanguageStage(Stage):
 
     name = "language"
     WINDOW = 250
-    FOREIGN_LETTERS = 0.015
+    FOREIGN_LETTERS = 0.01
 
     def objection(self, doc: Doc) -> str | None:
         probabilities = self.probabilities(doc)
         if probabilities.get(self.language.code, 0) < self.language.min_probability:
             doc.metadata["detail"] = max(probabilities, key=probabilities.__getitem__, default="unknown")
             return "other_language"
-        if doc.count(character_table(self.language.foreign_letters)) > max(2, self.FOREIGN_LETTERS * doc.visible):
+        if doc.count(character_table(self.language.foreign_letters)) > self.FOREIGN_LETTERS * doc.visible:
             return "foreign_letters"
         return None
 
     def probabilities(self, doc: Doc) -> dict[str, float]:
+        """A few windows settle most texts; four times as many settle the rest."""
         text = doc.words.folded
-        count = min(max(1, len(text) // self.WINDOW), 4 + len(text) // 4000)
+        few = 2 + len(text) // 5000
+        first = self._average(text, few)
+        settled = max(first.values(), default=0) > 0.95 or len(text) < (few + 1) * self.WINDOW
+        return first if settled else self._average(text, 4 * few)
+
+    def _average(self, text: str, count: int) -> dict[str, float]:
+        count = max(1, min(count, len(text) // self.WINDOW))
         width = len(text) if count == 1 else self.WINDOW
         total: dict[str, float] = {}
         for index in range(count):

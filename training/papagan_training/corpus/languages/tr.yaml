@@ -53,14 +53,15 @@ abuse:
     it oğlu*, itoğlu*, eşşoğlu*, eşek oğlu*, eşşek*, hayvan herif*, köpek soyu, soysuz, soysuzlar*, kansızlar*,
     belanı ver*, belanızı ver*, belasını versin, geber, geberin, gebersin*, ermeni dölü*, rum dölü*, yahudi dölü*,
     yunan dölü*, gavur dölü*, pis arap*, pis kürt*, pis yahudi*, pis ermeni*, pis suriyeli*, pis çingene*, pis zenci*,
-    kıro, kırolar*, nonoş*, yobaz*, çomar*, yalaka*, aptalsın*, malsın*, mal mısın*, mal mal, öküzsün*, kaşar karı*
+    kıro, kırolar*, nonoş*, yobaz*, çomar*, yalaka*, aptalsın*, malsın*, mal mısın*, mal mal, öküzsün*, kaşar karı*, aptallar*, ahmaklar*,
+    hainsin*, vatan haini, yalancısın*, iğrençsin*, rezilsin*, cahilsin*, soytarılar*, kalleşler*
   mild: >-
-    lan, ulan, ulen, olm, aptal*, ahmak*, ahmağ*, budala*, moron*, idiot*, enayi*, hıyar, öküz, sığır, davar, hödük*,
+    lan, ulan, ulen, olm, aptal*, ahmak*, ahmağ*, budala*, moron*, idiot*, enayi*, hıyar, öküz, hödük*,
     pislik*, iğrenç*, rezil*, adi, alçaklar, alçakça, aşağılık, ahlaksız*, edepsiz*, terbiyesiz*, karaktersiz*,
     onursuz*, yüzsüz*, utanmaz, arsız*, hain, hainler*, haini, kalleş*, soytarı*, şarlatan*, yalancı, sahtekar*, cahil*,
     ezik, zavallı, manyak*, şizofren, sapık*, defol*, kahrolsun, kahretsin, lanet olsun, gavur*, kafir*, münafık*,
-    zenci*, homo, fahişe*, kıç*, it, itler*, köpekler, yaratık, trol, trolü*, troller*, çakal*, midem bulan*, tiksin*,
-    hadi ordan, hadi oradan, kes sesini, mal mı, salakça, vasıfsız, şuursuz*, nankör*
+    zenci*, homo, fahişe*, kıç*, it, itler*, köpekler, yaratık, trol, trolü*, troller*, midem bulan*, tiksin*,
+    hadi ordan, hadi oradan, kes sesini, mal mı, vasıfsız, şuursuz*, nankör*
   harmless: >-
     boku yok, homo sapiens, homo erectus, mercedes amg, puştu*, sik sik, ibnelemin, bokuşu, mk ultra, kahpe felek,
     salak değil
@@ -70,6 +71,6 @@ numbers:
   - {mask: rrn, after: '(?:vkn|verg[iı] (?:k[iı]ml[iı]k|no|numara))\D{0,20}$', unless_amount: true, pattern: '\d(?: ?\d){9}'}
   - {mask: acc, after: '(?:hesap|hesab\w+) (?:no|numara)\D{0,15}$', unless_amount: true, pattern: '\d(?:[ -]?\d){6,17}'}
   # Phones without their 0: mobiles in any usual grouping, fixed lines only in one that no amount has.
-  - {mask: tel, unless_amount: true, pattern: '(?<!\d[.-])(?:\(5[03-6]\d\)|5[03-6]\d)(?!0{7})(?: ?[-./] ?|\s?)\d{3}(?: ?[-.] ?|\s?)\d\d(?: ?[-.] ?|\s?)\d\d(?<!0{5})(?![.,]\d{1,3}(?!\d))'}
+  - {mask: tel, unless_amount: true, pattern: '(?<!\d[.-])(?:\(5[03-6]\d\)|5[03-6]\d)(?!0{7})(?: ?[-./] ?| ?)\d{3}(?: ?[-.] ?|\s?)\d\d(?: ?[-.] ?|\s?)\d\d(?<!0{5})(?![.,]\d{1,3}(?!\d))'}
   - {mask: tel, unless_amount: true, pattern: '(?<!\d[.,-])(?:\((?:[2-4]\d[2468]|850)\)\s?\d{3}[\s.-]?\d\d[\s.-]?\d\d|(?:[2-4]\d[2468]|850)([\s.-])\d{3}(?:\1\d\d\1\d\d|\1?\d{4}))'}
   - {mask: tel, unless_amount: true, pattern: '(?<!\d[ .,-])444[ -](?:\d[ -]\d{3}|\d\d[ -]?\d\d|\d[ -]\d[ -]\d\d)(?![ .,]\d)'}

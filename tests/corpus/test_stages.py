@@ -1,0 +1,159 @@
+import random
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from papagan_training.corpus import duplicates
+from papagan_training.corpus.document import Doc, Words
+from papagan_training.corpus.gopher import broken_rule
+from papagan_training.corpus.language import load_language
+from papagan_training.corpus.quality import Quality
+from papagan_training.corpus.repair import repair, split
+from papagan_training.corpus.settings import CleanSettings
+from papagan_training.corpus.stages import AbuseStage, LanguageStage
+from tests.corpus.prose import prose
+
+SETTINGS = CleanSettings(inputs=["unused"])
+TR, KO = load_language("tr"), load_language("ko")
+
+
+@pytest.mark.parametrize(
+    ("text", "mended"),
+    [
+        (unicodedata.normalize("NFD", "öğrenci 한글"), "öğrenci 한글"),
+        ("\ufeff bir\u00a0 \tiki\u200b\r\n\r\n\r\n  üç\xadgen \x00", "bir iki\n\nüçgen"),
+        ('<p class="a">Bir <b>söz</b></p><script>if (a<b) x()</script><!-- not -->son<br/>', "Bir söz\nson"),
+        ("&Ccedil;ay &amp;amp; s&#252;t&nbsp;&lt;i&gt;var&lt;/i&gt;", "Çay & süt var"),
+        ('Yarım kalan <a href="http://orn', "Yarım kalan"),
+        (
+            "## Başlık\n**Kalın** [bağ](http://a.b/c_(d)) ![r](r.png) `kod`\n---\n== Tarih ==",
+            "Başlık\nKalın bağ kod\n\nTarih",
+        ),
+        ("çoooooook!!!!!! ㅋㅋㅋㅋㅋ 10000000원", "çoook!!! ㅋㅋㅋ 10000000원"),
+        ("가타카나(, , )는", "가타카나는"),
+        ("\x1b[32myeşil\x1b[0m", "yeşil"),
+    ],
+)
+def test_repair(text, mended):
+    assert repair(text) == mended
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a<b ve c>d", "<dosya> <ali@ornek.com>", "a.tr/?x=1&copy=2", "2**3 ve 4**5", "dizi[0](x)", "👩\u200d🔬 <|tel|>"],
+)
+def test_repair_leaves_what_only_looks_like_markup(text):
+    assert repair(text) == text
+
+
+def test_only_short_boilerplate_lines_go():
+    long = "Tüm hakları saklıdır sözü, " + prose(0, 4)
+    assert repair(f"{long}\n© 2020 TÜM HAKLARI SAKLIDIR", TR.boilerplate_lines) == long
+
+
+@given(
+    st.lists(st.sampled_from(["söz" * 9, "<|email|>", " ", ". ", "\n", "\n\n"]), max_size=300), st.integers(100, 400)
+)
+def test_splitting_loses_nothing_and_cuts_no_mask(parts, most):
+    text = "".join(parts).strip()
+    pieces = list(split(text, most))
+    assert all(len(piece) <= most for piece in pieces)
+    assert "".join("".join(pieces).split()) == "".join(text.split())
+    assert sum(piece.count("<|email|>") for piece in pieces) == text.count("<|email|>")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Bu gün hava çox gözəldir və biz dostlarımızla birlikdə dəniz kənarına gəzməyə gedəcəyik.",
+        "Şu gün howa örän gowy we biz dostlarymyz bilen deňiz kenaryna gezelenje gideris.",
+        "Bugun havo juda yaxshi va biz do'stlarimiz bilan dengiz bo'yiga sayr qilishga boramiz.",
+        prose(0, 3) + " The rest of this page was never translated, and it goes on for a long time in English." * 12,
+        prose(0, lang="ko"),
+    ],
+    ids=["az", "tk", "uz", "mostly-en", "ko"],
+)
+def test_neighbours_are_not_turkish(text):
+    assert LanguageStage(SETTINGS, TR).objection(Doc(text, "")) is not None
+
+
+def test_turkish_in_capitals_is_turkish():
+    assert LanguageStage(SETTINGS, TR).objection(Doc(prose(1).replace("i", "İ").upper(), "")) is None
+
+
+SENTENCES = [prose(seed, 1) for seed in range(10)]
+BREAKS = {
+    None: prose(0),
+    "too_few_words": "?! " * 30,
+    "mean_word_length": " ".join(sentence.replace(" ", "") for sentence in SENTENCES),
+    "symbols": prose(0).replace(" ", " #"),
+    "bullets": "\n".join("• " + sentence for sentence in SENTENCES),
+    "ellipses": "\n".join(prose(seed, 3) + ".." for seed in range(4)),
+    "own_letters": " ".join(f"sıra {number * 7919}" for number in range(100, 140)),
+    "repeated_lines": "\n".join(SENTENCES[:4] * 2),
+    "top_ngram": " ".join(f"ucuz ayakkabı {word}" for word in prose(0).split()),
+    "repeated_ngrams": " ".join(SENTENCES + SENTENCES[:5]),
+}
+
+
+@pytest.mark.parametrize("rule", BREAKS)
+def test_gopher_rules(rule):
+    assert broken_rule(Doc(BREAKS[rule].strip(), ""), TR, 50) == rule
+
+
+def test_quality_ranks_prose_over_junk():
+    def score(text, language=TR):
+        return Quality(language)(Doc(text, ""))
+
+    assert 0.9 < score(prose(0)) <= 1
+    assert 0.9 < score(prose(0, lang="ko"), KO) <= 1
+    menu = "\n".join(dict.fromkeys(word.strip(".") for word in prose(0, 40).split()))
+    spam = " ".join(f"{sentence} Deneme bonusu için hemen tıkla." for sentence in SENTENCES)
+    for junk in (menu, spam, prose(0).upper(), prose(0).encode("cp1254").decode("cp1252")):
+        assert 0 < score(junk) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "abusive"),
+    [
+        (TR, "Sen tam bir ŞEREFSİZSİN, bunu herkes biliyor.", True),
+        (TR, "serefsizler yine ayni seyi yapmis", True),
+        (TR, "Defol git aptal adam.", True),
+        (TR, "Sık sık sıkıldı, Amina'yı eve götürdü; boks ve pikniği sever. Klasik biri.", False),
+        (TR, prose(0, 60) + " Adam ona şerefsiz dedi.", False),
+        (KO, "이런병신같은 소리를 하네", True),
+        (KO, "병신년에 마이애미에서 청년들이 모인 것이 시발점이었다.", False),
+    ],
+    ids=range(7),
+)
+def test_abuse(language, text, abusive):
+    assert bool(AbuseStage(SETTINGS, language).objection(Doc(text, ""))) == abusive
+
+
+def test_minhash_estimates_the_true_similarity():
+    generator = random.Random(0)
+    errors = []
+    for edits in range(1, 100):
+        words = [f"k{generator.randrange(10**6)}" for _ in range(600)]
+        changed = set(generator.sample(range(len(words)), edits))
+        texts = words, [f"y{at}" if at in changed else word for at, word in enumerate(words)]
+        first, second = ({tuple(text[at : at + 5]) for at in range(len(text) - 4)} for text in texts)
+        rows = [
+            duplicates.signature(Words(" ".join(text)), "", 0)[: duplicates.BANDS].view(np.uint16) for text in texts
+        ]
+        errors.append((rows[0] == rows[1]).mean() - len(first & second) / len(first | second))
+    # 128 independent values give a standard error of at most 0.044.
+    assert abs(np.mean(errors)) < 0.015
+    assert np.std(errors) < 0.05
+
+
+def test_duplicates_are_found_when_the_keys_are_sorted_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(duplicates, "_SORTED_AT_ONCE", 7)
+    monkeypatch.setattr(duplicates, "_CHUNK", 5)
+    rows = np.array([duplicates.signature(Words(prose(number % 10)), "", number) for number in range(30)])
+    duplicates.gather([(rows, 100)], tmp_path / "all")
+    pairs = np.concatenate(list(duplicates.find_pairs(tmp_path / "all", duplicates.EXACT, 1)))
+    assert sorted(pairs.tolist()) == [[100 + number, 100 + number % 10] for number in range(10, 30)]

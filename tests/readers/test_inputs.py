@@ -1,0 +1,97 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from papagan.errors import PapaganError
+from papagan_training.readers import ROW_FORMATS, HubDataset, expand_inputs, pages, read_documents
+from papagan_training.readers.inputs import CLEAN_MANIFEST
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def make(name, content=""):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def names(*arguments, **options):
+    return [str(source) for source in expand_inputs(arguments, **options)]
+
+
+def test_files_folders_and_globs_in_order_and_once():
+    for name in ["d/b.txt", "d/a.jsonl.gz", "d/e/[1].csv", "d/logo.png", "d/.gizli.txt", "d/~$a.xlsx", "d/out/x.txt"]:
+        make(name)
+    Path("d/e/loop").symlink_to("..")
+    assert names("d/b.txt", "d", out=Path("d/out")) == ["d/b.txt", "d/a.jsonl.gz", "d/e/[1].csv"]
+    assert names("d/*.txt", "d/*/x.txt", "d/e/[1].csv") == ["d/b.txt", "d/out/x.txt", "d/e/[1].csv"]
+    assert names("d", formats=ROW_FORMATS) == ["d/a.jsonl.gz", "d/e/[1].csv"]
+    assert expand_inputs(["hf:allenai/c4,config=tr,size=2GB"]) == [HubDataset("allenai/c4", "tr", size=2 * 10**9)]
+
+
+def test_a_clean_folder_means_its_kept_documents():
+    for name in ["d/c/kept/1.jsonl.gz", "d/c/dropped/1.jsonl.gz", "d/c/report.html", "d/c/report.json"]:
+        make(name)
+    make(f"d/c/{CLEAN_MANIFEST}", '{"version": 1, "finished": true}')
+    for argument in ["d", "d/c", "d/c/*", "d/**/*.gz", "d/**"]:
+        assert names(argument) == ["d/c/kept/1.jsonl.gz"]
+    assert names("d/c/dropped") == names("d/c/dropped/*") == ["d/c/dropped/1.jsonl.gz"]
+    for manifest, message in [('{"version": 1}', "not finished"), ('{"version": 2}', "format 2, from a newer")]:
+        make(f"d/c/{CLEAN_MANIFEST}", manifest)
+        with pytest.raises(PapaganError, match=message):
+            names("d")
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("yok.txt", "does not exist"),
+        ("allenai/c4", "write hf:allenai/c4"),
+        ("*.csv", "holds no file"),
+        ("a.tar.xz", "Unpack it"),
+        ("out/a.txt", "never read as input"),
+    ],
+)
+def test_unusable_arguments(argument, message):
+    make("a.tar.xz")
+    make("out/a.txt")
+    with pytest.raises(PapaganError, match=message):
+        names(argument, out=Path("out"))
+
+
+def test_documents_from_rows():
+    rows = [{"text": "bir \ud83d", "url": "u"}, {"Text": "iki", "source": "forum"}, {"text": None}, {"başka": "x"}]
+    path = make("c4-tr.00001-of-01024.json", "\n".join(map(json.dumps, rows)))
+    broken = []
+    documents = list(read_documents([path], on_broken=broken.append))
+    assert [(d.text, d.source, d.metadata, d.line) for d in documents] == [
+        ("bir \ufffd", "c4-tr", {"url": "u"}, 1),
+        ("iki", "forum", {}, 2),
+    ]
+    assert [row.line for row in broken] == [3, 4]
+    assert [d.text for d in read_documents([path], text_field="baska", on_broken=broken.append)] == ["x"]
+    with pytest.raises(PapaganError, match=r"holds no text.*among text, url.*--text-field"):
+        list(read_documents([path], text_field="yazı", on_broken=broken.append))
+
+
+def test_a_page_gives_its_main_text_in_its_declared_encoding():
+    page = (
+        '<meta charset="iso-8859-9"><nav><a href="/">Menü</a></nav><script>var a;</script>'
+        "<article><p>Işığı <b>açtı</b> &amp; gitti.</p></article><footer>Alt bilgi</footer>"
+    )
+    [document] = read_documents([make("site/a.html", page.encode("cp1254"))])
+    assert (document.text, document.source) == ("Işığı açtı & gitti.", "site")
+
+
+def test_a_long_text_file_comes_in_whole_paragraphs(monkeypatch):
+    monkeypatch.setattr(pages, "TEXT_PIECE", 100)
+    text = "".join(f"Paragraf {number}\nsürer.\n\n" for number in range(30))
+    documents = list(read_documents([make("kitap.txt", text)]))
+    assert len(documents) > 5
+    assert "".join(document.text for document in documents) == text
+    assert all(document.text.startswith(f"Paragraf {document.line // 3}\n") for document in documents)
