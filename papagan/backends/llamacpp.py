@@ -126,7 +126,7 @@ def _pick_gpu(name: str) -> Device | None:
         return gpu
     raise PapaganError(
         f"--device {name} was asked for, but this llama-cpp-python sees no such GPU. "
-        f"It must be built with CMAKE_ARGS=-DGGML_{'CUDA' if kind == 'cuda' else 'METAL'}=ON, on a machine that has one."
+        f"It must be built with CMAKE_ARGS=-DGGML_{'CUDA' if kind == 'cuda' else 'METAL'}=ON."
     )
 
 

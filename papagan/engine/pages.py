@@ -11,7 +11,7 @@ def pages_for(tokens: int) -> int:
 
 class PageTable:
     def __init__(self, slots: int, pages: int, context: int) -> None:
-        self.total = pages
+        self.total, self.context = pages, context
         self.table = np.zeros((slots, pages_for(context)), dtype=np.int32)
         self.copies: list[tuple[int, int]] = []  # (from, to): the back end makes these, in order, before it next writes
         self._counts = [0] * slots

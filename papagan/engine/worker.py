@@ -1,7 +1,7 @@
 """The one thread that owns the model. It talks to `client.Engine` through a pipe.
 
 In: {id: request} to add, [id] to cancel, None to stop.
-Out: `EngineInfo` once loaded, then (events, stats) after each step, and last of all an exception that says why it ended.
+Out: `EngineInfo` once loaded, then (events, stats) after each step, and last an exception that says why it ended.
 """
 
 import logging

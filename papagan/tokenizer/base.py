@@ -1,15 +1,22 @@
 """What every tokenizer offers, and decoding, which is the same for all: each id stands for some bytes."""
 
 import codecs
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+# NFC takes quadratic time over a run of combining marks, so a run far longer than any word has is cut up.
+_LONG_RUN = re.compile(r"([^\w\x00-\xff]{64})")
+
 
 def clean_text(text: str) -> str:
     """NFC, with half a surrogate pair (which JSON can carry) replaced by U+FFFD."""
-    return unicodedata.normalize("NFC", text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    return "".join(unicodedata.normalize("NFC", part) for part in _LONG_RUN.split(text))
 
 
 class Tokenizer(ABC):

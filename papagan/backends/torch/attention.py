@@ -27,8 +27,7 @@ class Cache:
         shape = (config.layers, pages.total, 2 * config.n_kv_heads, PAGE, config.head_dim)
         self.values = torch.empty(shape, dtype=dtype, device=device)
         self.rows = [layer.view(-1, config.head_dim) for layer in self.values]
-        context = pages.table.shape[1] * PAGE
-        self.cos, self.sin = rotation(config, torch.arange(context, device=device))
+        self.cos, self.sin = rotation(config, torch.arange(pages.context, device=device))
 
     def make_copies(self) -> None:
         for source, target in self.pages.copies:

@@ -73,7 +73,7 @@ class TorchBackend:
             dtype=str(dtype).removeprefix("torch."),
             kernels=self.runner.description,
             parameters=parameters,
-            weight_bytes=sum(projection.weight_bytes for projection in model.projections),
+            weight_bytes=model.weight_bytes,
             vocab_size=min(config.vocab_size, tokenizer_size),
             context=context,
             sequences=options.max_sequences,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from typing import NamedTuple, cast
 
 import torch
@@ -17,10 +18,7 @@ MakeProjection = Callable[[Tensor, Tensor | None, Norm | None, str | None], Proj
 
 
 class FusedBlock(NamedTuple):
-    qkv: Projection
-    out: Projection
-    up: Projection
-    down: Projection
+    projections: tuple[Projection, ...]  # qkv, out, up, down
     head_norms: tuple[nn.Module, nn.Module] | None
 
 
@@ -48,13 +46,14 @@ class FusedModel:
 
     def _fuse(self, block: Block) -> FusedBlock:
         attn, mlp = block.attn, block.mlp
-        return FusedBlock(
+        projections = (
             self._join([attn.q, attn.k, attn.v], block.attn_norm),
             self._join([attn.o]),
             self._join([mlp.up] if mlp.gate is None else [mlp.gate, mlp.up], block.mlp_norm, self.config.mlp),
             self._join([mlp.down]),
-            (attn.q_norm.to(self.dtype), attn.k_norm.to(self.dtype)) if self.config.qk_norm else None,
         )
+        head_norms = (attn.q_norm.to(self.dtype), attn.k_norm.to(self.dtype)) if self.config.qk_norm else None
+        return FusedBlock(projections, head_norms)
 
     def _join(self, linears: list[nn.Linear], norm: Norm | None = None, activation: str | None = None) -> Projection:
         weight = torch.cat([linear.weight for linear in linears])
@@ -62,19 +61,32 @@ class FusedModel:
         return self._make(weight, bias, None if norm is None else norm.to(self.dtype), activation)
 
     @property
-    def projections(self) -> list[Projection]:
-        return [self.head, *(part for b in self.blocks for part in (b.qkv, b.out, b.up, b.down))]
+    def weight_bytes(self) -> int:
+        """What one step reads."""
+        return self.head.weight_bytes + sum(part.weight_bytes for block in self.blocks for part in block.projections)
+
+    def with_projections(self, make: MakeProjection) -> "FusedModel":
+        """The same unpacked weights, multiplied in another way."""
+
+        def remake(old: Projection) -> Projection:
+            return make(old.weight, old.bias, old.norm, old.activation)
+
+        other = copy(self)
+        other.head = remake(self.head)
+        other.blocks = [FusedBlock(tuple(map(remake, block.projections)), block.head_norms) for block in self.blocks]
+        return other
 
     def hidden(self, tokens: Tensor, attend: PagedAttend) -> Tensor:
         """The stream before the last norm, which belongs to `head`."""
         config = self.config
         x = self.embedding.index_select(0, tokens).to(self.dtype)
         for layer, block in enumerate(self.blocks):
-            qkv = block.qkv(x).view(len(x), -1, config.head_dim)
+            project, out, up, down = block.projections
+            qkv = project(x).view(len(x), -1, config.head_dim)
             if block.head_norms is not None:
                 q, k, _ = qkv.split([config.heads, config.n_kv_heads, config.n_kv_heads], dim=1)
                 for heads, norm in zip((q, k), block.head_norms, strict=True):
                     heads.copy_(norm(heads))
-            attended = block.out(attend(layer, qkv), x)
-            x = block.down(block.up(x if config.parallel_residual else attended), attended)
+            attended = out(attend(layer, qkv), x)
+            x = down(up(x if config.parallel_residual else attended), attended)
         return x

@@ -28,13 +28,19 @@ class Projection:
     def multiply(self, x: Tensor) -> Tensor:
         return F.linear(x.to(self.weight.dtype), self.weight, self.bias).to(x.dtype)
 
-    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        y = self.multiply(x if self.norm is None else self.norm.forward(x))
+    def normalise(self, x: Tensor) -> Tensor:
+        return x if self.norm is None else self.norm.forward(x)
+
+    def activate(self, y: Tensor) -> Tensor:
         if self.activation == "swiglu":
             gate, up = y.chunk(2, dim=-1)
             return F.silu(gate).mul_(up)
         if self.activation is not None:
             return F.gelu(y, approximate="tanh" if self.activation == "gelu_tanh" else "none")
+        return y
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        y = self.activate(self.multiply(self.normalise(x)))
         return y if residual is None else y.add_(residual)
 
 

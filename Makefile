@@ -1,0 +1,51 @@
+# make serve [MODEL=folder|file.gguf|owner/name] [ARGS="--port 8080"]
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SOURCES := pyproject.toml constraints.txt
+export PATH := $(abspath $(BIN)):$(PATH)
+
+# GCC 12 miscompiles llama.cpp's AMX code unless these two passes are off. Clang does not know the flags.
+GCC_FLAGS = $(if $(findstring Free Software,$(shell $(CXX) --version 2>/dev/null)),-fno-tree-dse -fno-dse)
+# The build splits these at spaces, so a checkout whose path has one builds untrimmed.
+LLAMA_ARGS = -DLLAVA_BUILD=OFF $(if $(word 2,$(CURDIR)),,-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/tools/llama-trim.cmake) \
+	$(if $(shell command -v nvcc >/dev/null && nvidia-smi -L 2>/dev/null),-DGGML_CUDA=ON)
+
+.PHONY: serve install test lint bench
+
+serve: $(VENV)/.base $(if $(filter %.gguf %.GGUF,$(MODEL)),$(VENV)/.gguf)
+	$(BIN)/papagan serve $(if $(MODEL),"$(MODEL)") $(ARGS)
+
+install: $(VENV)/.dev
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+bench: $(VENV)/.dev
+	$(BIN)/python bench/serving.py $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: $(SOURCES) | $(BIN)/python
+	@echo "Installing Papağan into $(VENV); the first time takes a few minutes."
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.gguf: $(VENV)/.base
+	@echo "Installing llama-cpp-python, which compiles llama.cpp."
+	CXXFLAGS="$(GCC_FLAGS) $(CXXFLAGS)" CMAKE_ARGS="$(LLAMA_ARGS) $(CMAKE_ARGS)" $(INSTALL) --editable ".[gguf]"
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.gguf
+	@echo "Installing the training and development packages."
+	$(INSTALL) --editable ".[train,ray,dev]"
+	@touch $@

@@ -1,0 +1,72 @@
+"""A back end whose logits are a hash of everything that it finds in its pages, so that any mix-up shows."""
+
+import random
+
+import torch
+
+from papagan.engine.backend import Limits
+from papagan.engine.pages import PAGE, PageTable
+from papagan.engine.request import EngineInfo
+
+VOCAB, CONTEXT = 300, 96
+
+
+def logits_after(tokens):
+    """Mostly a walk round a short cycle, so that drafts often hit and sometimes miss."""
+    rng = random.Random(hash(tuple(tokens)))
+    logits = torch.full((VOCAB + 4,), -4.0)
+    logits[VOCAB:] = 50  # padding rows, which must never be picked
+    logits[rng.randrange(100, 105)] = 4 + rng.random()
+    logits[100 + (tokens[-1] + 1) % 5 if rng.random() < 0.9 else rng.choice([2, 101, 103])] = 7
+    return logits
+
+
+class FakeBackend:
+    def __init__(self, *, sequences=4, pages=40, step_tokens=24, slots=None, **limits):
+        slots = slots or sequences + 2
+        self.info = EngineInfo("fake", "cpu", "float32", "none", 0, 0, VOCAB, CONTEXT, sequences, pages * PAGE)
+        self.limits = Limits(slots, step_tokens, **{"idle_tokens": pages * PAGE} | limits)
+        self.pages = PageTable(slots, pages, CONTEXT)
+        self.memory = [[None] * PAGE for _ in range(pages)]
+        self.lengths = [0] * slots
+        self.steps, self.steps_ahead, self.failures = [], 0, 0
+
+    def step(self, spans, tokens=None):
+        if self.failures:
+            self.failures -= 1
+            raise RuntimeError("the device broke")
+        self.steps.append(spans)
+        assert 0 < sum(len(span.tokens) for span in spans) <= self.limits.step_tokens
+        if tokens is not None:
+            self.steps_ahead += 1
+            spans = [span._replace(tokens=[token]) for span, token in zip(spans, tokens.tolist(), strict=True)]
+        for source, target in self.pages.copies:
+            self.memory[target] = list(self.memory[source])
+        self.pages.copies.clear()
+        for span in spans:
+            assert span.start == self.lengths[span.slot], "llama.cpp takes only consecutive positions"
+            self.lengths[span.slot] = span.end
+            for position, token in enumerate(span.tokens, span.start):
+                self.memory[self.pages.table[span.slot, position // PAGE]][position % PAGE] = token
+        rows = []
+        for span in spans:
+            held = [self.memory[self.pages.table[span.slot, p // PAGE]][p % PAGE] for p in range(span.end)]
+            rows += [logits_after(held[: end + 1]) for end in range(span.end - span.logits, span.end)]
+        return torch.stack(rows) if rows else torch.empty(0, VOCAB)
+
+    def fork(self, source, empty_slot, length):
+        assert self.limits.rewinds and self.lengths[empty_slot] == 0 and length <= self.lengths[source]
+        self.lengths[empty_slot] = length
+        self.pages.share(source, empty_slot, length)
+
+    def truncate(self, slot, length):
+        assert self.limits.rewinds or length == 0
+        self.lengths[slot] = min(self.lengths[slot], length)
+        self.pages.truncate(slot, length)
+
+    def close(self):
+        pass
+
+    @property
+    def computed(self):
+        return sum(len(span.tokens) for spans in self.steps for span in spans)

@@ -1,0 +1,128 @@
+"""The sampler against transformers' own processors; penalties, stop strings and schemas."""
+
+import json
+
+import jsonschema
+import pytest
+import torch
+import transformers as hf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import papagan
+from papagan.engine.penalties import Dry, PresenceAndFrequency, Repetition
+from papagan.engine.request import Sampling
+from papagan.engine.sampler import sample
+from papagan.engine.stopping import StopFilter
+from papagan.errors import RequestError
+from tests import tiny
+
+LOGITS = 3 * torch.randn(1, 700, generator=torch.Generator().manual_seed(0))
+SETTINGS = [
+    Sampling(),
+    Sampling(temperature=0.7, top_k=40),
+    Sampling(top_p=0.8),
+    Sampling(temperature=5, top_p=0.95),
+    Sampling(min_p=0.05),
+    Sampling(temperature=1.5, top_k=100, top_p=0.9, min_p=0.02),
+]
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_the_distribution_is_transformers(settings):
+    steps = [hf.TemperatureLogitsWarper(float(settings.temperature)), hf.TopKLogitsWarper(settings.top_k or 700)]
+    steps += [hf.TopPLogitsWarper(settings.top_p), hf.MinPLogitsWarper(settings.min_p)]
+    expected = hf.LogitsProcessorList(steps)(None, LOGITS.clone()).softmax(-1)[0]
+    count = 2000  # evenly spread draws, so each share is right to within one of them
+    tokens = sample(LOGITS.expand(count, -1), [settings] * count, [n / count for n in range(count)]).tokens
+    torch.testing.assert_close(tokens.bincount(minlength=700) / count, expected, atol=1.1 / count, rtol=0)
+    assert expected[tokens].min() > 0
+
+
+def test_a_rows_token_does_not_depend_on_its_batch():
+    settings, draws = SETTINGS * 3, [n / 18 for n in range(18)]
+    alone = [sample(LOGITS, [each], [draw]).read()[0] for each, draw in zip(settings, draws, strict=True)]
+    assert sample(LOGITS.expand(18, -1), settings, draws).read() == alone
+
+
+@pytest.mark.parametrize("extreme", [{"temperature": 1e-30}, {"temperature": 1e-3}, {"top_p": 0}, {"min_p": 1}])
+@pytest.mark.parametrize("draw", [0, 1 - 1e-16])
+def test_extreme_settings_keep_the_likeliest(extreme, draw):
+    assert sample(LOGITS, [Sampling(**extreme)], [draw]).read() == [LOGITS.argmax()]
+
+
+def after(rule, output, logits):
+    for token in output:
+        rule.observe(token)
+    rule.apply(logits := logits.clone())
+    return logits
+
+
+def test_penalties_follow_their_definitions():
+    expected = hf.RepetitionPenaltyLogitsProcessor(1.3)(torch.tensor([[0, 1, 2, 3, 3]]), LOGITS.clone())[0]
+    torch.testing.assert_close(after(Repetition(1.3, [0, 1]), [2, 3, 3], LOGITS[0]), expected)
+    assert after(PresenceAndFrequency(0.5, 0.25), [1, 1, 2], torch.zeros(4)).tolist() == [0, -1, -0.75, 0]
+
+
+def dry(prompt, output):
+    rule = Dry(Sampling(dry_multiplier=1, dry_base=2), prompt.encode(), [bytes([n]) for n in range(128)])
+    return {chr(n): -value for n, value in enumerate(after(rule, output.encode(), torch.zeros(128)).tolist()) if value}
+
+
+def test_dry_grows_with_the_repeat_and_stops_at_a_breaker():
+    assert dry("", "abcde a") == {}
+    assert dry("", "abcde ab") == {"c": 1}
+    assert dry("", "abcde-bcdx abcd") == {"e": 4, "x": 2}
+    assert dry("", "ab\ncd ab\nc") == {}
+
+
+def test_dry_lets_a_name_be_copied_again_but_not_a_loop():
+    assert dry("Who is Sabahattin?", "He is Sabahattin, yes, Sabahat") == {}
+    assert dry("abc", "abc" * 10) != {}
+
+
+@given(st.lists(st.text("ab\n", max_size=3), max_size=8), st.lists(st.text("ab\n", min_size=1, max_size=4), max_size=3))
+def test_a_stop_string_ends_the_text_however_it_is_cut(chunks, stops):
+    whole, streamed = "".join(chunks), StopFilter(stops)
+    matches = [(n, n - len(stop)) for n in range(len(whole) + 1) for stop in stops if whole[:n].endswith(stop)]
+    assert "".join(map(streamed.push, chunks)) + streamed.flush() == (whole[: min(matches)[1]] if matches else whole)
+
+
+def test_only_a_possible_stop_is_held_back():
+    streamed = StopFilter(["\nSoru:"])
+    assert [streamed.push(piece) for piece in ("a\n", "So", "n", "\nSo", "ru", ":")] == ["a", "", "\nSon", "", "", ""]
+
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "şehir": {"enum": ["İzmir", "Ağrı 🦜"]},
+        "ad": {"type": "string", "maxLength": 6},
+        "sayılar": {"type": "array", "items": {"type": "integer", "minimum": 0, "maximum": 99}, "maxItems": 3},
+    },
+    "required": ["şehir", "ad", "sayılar"],
+    "additionalProperties": False,
+}
+
+
+@pytest.mark.parametrize("dummy_prefix", [False, True])
+def test_even_a_random_model_follows_a_schema(tmp_path, dummy_prefix):
+    tokenizer = tiny.write_tokenizer(tmp_path / "t", add_dummy_prefix=dummy_prefix)
+    with papagan.load(tiny.write_model(tmp_path / "m", tokenizer, vocab_size=544)) as model:
+        requests = [model.request([1, 17, 18], json_schema=SCHEMA, seed=n, dry_multiplier=5) for n in range(12)]
+        for result in model.run(requests):
+            assert result.finish == "stop"
+            jsonschema.validate(json.loads(result.text), SCHEMA)
+        with pytest.raises(RequestError, match="cannot be enforced"):
+            model.chat("Selam", json_schema={"type": "nonsense"})
+
+
+def test_seed_choice_bias_and_ignore_eos(tiny_model):
+    with papagan.load(tiny_model) as model:
+
+        def tokens(**settings):
+            return model.run([model.request([1, 17, 18], max_tokens=12, **settings)])[0].tokens
+
+        assert tokens(seed=7) == tokens(seed=7) != tokens(seed=7, choice=1)
+        assert tokens(logit_bias={2: 100}) == [2]
+        assert tokens(logit_bias={2: 100}, ignore_eos=True) == [2] * 12

@@ -1,0 +1,189 @@
+"""Whatever the scheduler does to save work, each request gets what it would get alone."""
+
+import queue
+import random
+import threading
+from collections import defaultdict
+
+import pytest
+
+from papagan.api import Result
+from papagan.engine.client import Engine
+from papagan.engine.request import Request, Sampling
+from papagan.engine.scheduler import Scheduler
+from papagan.errors import EngineStopped, QueueFull
+from papagan.tokenizer import load_tokenizer
+from tests.core.fake import CONTEXT, VOCAB, FakeBackend, logits_after
+
+GREEDY = Sampling(temperature=0)
+
+
+@pytest.fixture(scope="module")
+def schedule(tiny_tokenizer):
+    tokenizer = load_tokenizer(tiny_tokenizer)
+    return lambda backend: Scheduler(backend, tokenizer, frozenset({2}))
+
+
+def drain(scheduler, requests=(), results=None):
+    results = defaultdict(Result) if results is None else results
+    for number, request in enumerate(requests):
+        scheduler.add(number, request)
+    for _ in range(5000):
+        if not scheduler.busy:
+            return results
+        for event in scheduler.step():
+            results[event.id].add(event)
+    raise AssertionError("the scheduler is stuck")
+
+
+def random_request(rng, stems):
+    prompt = rng.choice(stems)[: rng.randint(1, 70)] + rng.choices(range(100, 105), k=rng.randint(0, 6))
+    sampling = Sampling(
+        temperature=rng.choice([0, 1]), seed=rng.randrange(99), presence_penalty=rng.choice([0, 0, 0, 1])
+    )
+    return Request(
+        prompt,
+        sampling,
+        max_tokens=rng.choice([0, 1, 5, 30, None]),
+        logprobs=rng.choice([None, 2]),
+        score_from=rng.choice([None, None, rng.randint(1, len(prompt))]),
+    )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_mix_of_requests_under_any_pressure(schedule, seed):
+    rng = random.Random(seed)
+    rewinds, sequences = seed % 10 != 0, rng.randint(1, 6)
+    backend = FakeBackend(
+        sequences=sequences,
+        slots=sequences + rng.choice([0, 1, 5]),
+        pages=rng.choice([7, 9, 14, 60]),
+        step_tokens=rng.choice([6, 24, 200]),
+        idle_tokens=rng.choice([50, 1000]),
+        rewinds=rewinds,
+        runs_ahead=rewinds and rng.random() < 0.5,
+        draft_cost=rng.choice([0.05, 1]) if rewinds else 1,
+    )
+    scheduler, results, cancelled = schedule(backend), defaultdict(Result), set()
+    stems = [rng.choices(range(100, 105), k=70) for _ in range(2)]
+    requests = [random_request(rng, stems) for _ in range(14)]
+    for number, request in enumerate(requests):
+        scheduler.add(number, request)
+        for _ in range(rng.choice([0, 0, 1, 6])):
+            for event in scheduler.step():
+                results[event.id].add(event)
+        if rng.random() < 0.15:
+            cancelled.add(victim := rng.randint(0, number))
+            scheduler.cancel(victim)
+    drain(scheduler, results=results)
+
+    for number, request in enumerate(requests):
+        alone, got = drain(schedule(FakeBackend(step_tokens=200)), [request])[0], results[number]
+        if number in cancelled:
+            assert got.tokens == alone.tokens[: len(got.tokens)]
+        else:
+            got.cached_tokens = 0
+            assert got == alone
+            assert got.finish in ("stop", "length")
+    stats = scheduler.stats()
+    assert (stats.waiting, stats.running, stats.cache_used) == (0, 0, 0)
+    assert backend.pages.free + backend.pages.held_by(list(range(backend.limits.slots))) == backend.pages.total
+
+
+def test_one_request_is_the_plain_loop(schedule):
+    prompt = [100, 104, 101, 101]
+    result = drain(schedule(FakeBackend()), [Request(prompt, GREEDY, ignore_eos=True, logprobs=0, score_from=1)])[0]
+    tokens = list(prompt)
+    while len(tokens) < CONTEXT:
+        tokens.append(int(logits_after(tokens)[:VOCAB].argmax()))
+    expected = [float(logits_after(tokens[:n])[:VOCAB].log_softmax(-1)[tokens[n]]) for n in range(1, CONTEXT)]
+    assert (prompt + result.tokens, result.finish) == (tokens, "length")
+    assert [score.logprob for score in result.prompt_scores + result.scores] == pytest.approx(expected)
+
+
+def test_a_second_turn_reads_only_what_is_new(schedule):
+    backend = FakeBackend()
+    scheduler, prompt = schedule(backend), list(range(100, 140))
+    answer = drain(scheduler, [Request(prompt, GREEDY, 10, ignore_eos=True)])[0].tokens
+    backend.steps.clear()
+    second = drain(scheduler, [Request([*prompt, *answer, 7, 8], GREEDY, 1)])[0]
+    assert (second.cached_tokens, backend.computed) == (49, 3)
+
+
+def test_requests_that_arrive_together_compute_their_shared_prefix_once(schedule):
+    backend = FakeBackend(step_tokens=200)
+    drain(schedule(backend), [Request([*range(100, 160), n, 9], max_tokens=0, score_from=61) for n in range(8)])
+    assert backend.computed == 60 + 8
+
+
+def test_a_long_prompt_does_not_stall_an_answer(schedule):
+    scheduler = schedule(FakeBackend(step_tokens=8))
+    scheduler.add(0, Request([100], GREEDY, ignore_eos=True))
+    scheduler.step()
+    scheduler.add(1, Request(list(range(110, 190)), GREEDY, 1))
+    assert [[event.id for event in scheduler.step()] for _ in range(10)] == [[0]] * 10
+
+
+def test_drafts_save_steps_and_change_no_sample(schedule):
+    plain, drafting = FakeBackend(), FakeBackend(draft_cost=0.1)
+    requests = [Request([100], Sampling(seed=seed), ignore_eos=True) for seed in range(10)]
+    tokens = [[drain(schedule(backend), [r])[0].tokens for r in requests] for backend in (plain, drafting)]
+    assert tokens[0] == tokens[1]
+    assert len(drafting.steps) < 0.8 * len(plain.steps)
+
+
+def test_drafts_stop_when_they_miss(schedule):
+    backend = FakeBackend(draft_cost=0.5)  # and one guess in three is right
+    noise = Sampling(seed=0, temperature=100, top_k=3, logit_bias={100: 90, 101: 90, 102: 90})
+    drain(schedule(backend), [Request([100], noise, ignore_eos=True)])
+    assert backend.computed < 1.05 * CONTEXT
+
+
+def test_plain_decoding_runs_a_step_ahead(schedule):
+    backend = FakeBackend(runs_ahead=True)
+    drain(schedule(backend), [Request([100 + n], GREEDY, 20, ignore_eos=True) for n in range(3)])
+    assert (len(backend.steps), backend.steps_ahead) == (20, 19)
+
+
+def test_nan_fails_its_own_request_only(schedule):
+    backend = FakeBackend()
+    step = backend.step
+
+    def poisoned(spans, tokens=None):
+        logits = step(spans, tokens)
+        if len(spans) == 3:
+            logits[:2, 5] = float("nan")
+        return logits
+
+    backend.step = poisoned
+    results = drain(schedule(backend), [Request([100], s, 3, ignore_eos=True) for s in (GREEDY, Sampling(), GREEDY)])
+    assert [results[n].finish for n in range(3)] == ["error", "error", "length"]
+
+
+def test_a_failed_step_is_survived_and_a_dead_device_is_not(schedule):
+    backend = FakeBackend()
+    engine = Engine(lambda: schedule(backend))
+    for failures, finish in ((1, "error"), (0, "length"), (2, "error")):
+        backend.failures = failures
+        inbox = queue.Queue()
+        engine.submit([Request([100], GREEDY, 1, ignore_eos=True)], inbox.put)
+        assert inbox.get(timeout=30).finish == finish
+    assert "the device broke" in engine.failure
+    with pytest.raises(EngineStopped):
+        engine.submit([Request([100])], print)
+    engine.close()
+
+
+def test_a_full_queue_refuses_and_a_cancellation_frees_it(schedule):
+    backend, gate = FakeBackend(sequences=1), threading.Event()
+    step = backend.step
+    backend.step = lambda *arguments: gate.wait() and step(*arguments)
+    engine, inbox, request = Engine(lambda: schedule(backend), max_queue=1), queue.Queue(), Request([100], GREEDY, 1)
+    ids = engine.submit([request, request], lambda event: None)
+    with pytest.raises(QueueFull):
+        engine.submit([request], inbox.put)
+    engine.cancel(ids)
+    engine.submit([request], inbox.put)
+    gate.set()
+    assert inbox.get(timeout=30).finish
+    engine.close()

@@ -1,0 +1,35 @@
+import subprocess
+import sys
+
+import papagan
+from papagan.chat import Message
+from papagan.terminal import _CONTROL_CHARACTERS
+
+
+def run(*arguments, typed=""):
+    command = [sys.executable, "-m", "papagan", *map(str, arguments)]
+    return subprocess.run(command, input=typed, capture_output=True, encoding="utf-8", timeout=200)
+
+
+def test_a_conversation_keeps_its_history_survives_a_long_question_and_starts_again(tiny_model):
+    typed = "Selam\n\nnasılsın\n" + "🦜" * 100 + "\n/new\nSelam\n"
+    done = run("chat", tiny_model, "--temperature", 0, "--max-tokens", 6, typed=typed)
+    with papagan.load(tiny_model) as model:
+        first = model.chat("Selam", temperature=0, max_tokens=6)
+        history = [Message("user", "Selam"), Message("assistant", first), Message("user", "nasılsın")]
+        second = model.chat(history, temperature=0, max_tokens=6)
+    assert done.stdout == _CONTROL_CHARACTERS.sub("", f"{first}\n{second}\n{first}\n")
+    assert (done.returncode, "maximum context length is 256" in done.stderr) == (0, True)
+
+
+def test_a_mistyped_model_gets_one_line(tmp_path):
+    done = run("chat", tmp_path / "nothing")
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: There is no model at") and done.stderr.count("\n") == 1
+
+
+def test_help_imports_nothing_heavy():
+    code = (
+        "import sys, papagan.cli as c; c.build_app([]); print({'torch', 'gradio', 'fastapi', 'numpy'} & {*sys.modules})"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
