@@ -143,7 +143,7 @@ class GenerationBody(Body):
     dry_base: float | None = None
     dry_allowed_length: int | None = None
     dry_sequence_breakers: list[_Short] | None = Field(None, fail_fast=True)
-    logit_bias: dict[int, float] | None = Field(None, max_length=limits.LOGIT_BIASES)
+    logit_bias: dict[int, float] | None = Field(None, max_length=limits.LOGIT_BIASES, fail_fast=True)
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     stop: Annotated[
         _Stops,

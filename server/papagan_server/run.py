@@ -4,13 +4,16 @@ import errno
 import gc
 import logging
 import multiprocessing
+import re
 import socket
+import sys
 import threading
 import time
 from types import FrameType
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from papagan.api import Model
 from papagan.errors import PapaganError
@@ -36,7 +39,10 @@ def run(settings: Settings, options: Options) -> None:
             import huggingface_hub.file_download  # noqa: F401
         threading.Thread(target=_load, args=(service, options), name="papagan-load", daemon=True).start()
         try:
-            Server(service, url).run([listener])
+            server = Server(service, url)
+            gc.freeze()  # a full collection over all that was imported would stall every stream
+            sys.setswitchinterval(0.0005)  # a thread that reads a large body costs the loop this much at each write
+            server.run([listener])
         finally:
             _stop_engine(service)
     if service.load_error is not None and not service.stopping:
@@ -69,6 +75,7 @@ def _own_url(host: str, listener: socket.socket) -> str:
 def _load(service: Service, options: Options) -> None:
     try:
         service.model = Model(service.settings.model, options, own_process=True)
+        gc.freeze()
     except Exception as error:
         service.load_error = error
 
@@ -83,6 +90,18 @@ def _stop_engine(service: Service) -> None:
         child.kill()
 
 
+class _Http(AutoHTTPProtocol):  # type: ignore[valid-type, misc]
+    """Java's HTTP client offers HTTP/2 with each request, and uvicorn's fast parser then loses the body."""
+
+    _UPGRADE = re.compile(rb"\r\nupgrade:[^\r]*", re.IGNORECASE)
+
+    def data_received(self, data: bytes) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            head, gap, body = data.partition(b"\r\n\r\n")
+            data = self._UPGRADE.sub(b"", head) + gap + body
+        super().data_received(data)
+
+
 class Server(uvicorn.Server):
     """uvicorn, which also watches the model and the clients on each of its ten ticks a second."""
 
@@ -90,6 +109,7 @@ class Server(uvicorn.Server):
         settings = service.settings
         config = uvicorn.Config(
             build_app(service, url),
+            http=_Http,
             ws="none",
             log_level="warning",
             access_log=False,
@@ -126,7 +146,6 @@ class Server(uvicorn.Server):
     def _announce(self, status: str, now: float) -> None:
         service, settings = self._service, self._service.settings
         if status == "ready" and service.model:
-            gc.freeze()  # a full collection over all that was imported and loaded would stall every stream
             log.info("%s", service.model.info)
             demo = f"Demo: {self._url}{settings.root_path}/  " if settings.web else ""
             log.info("Ready. %sAPI: %s/v1  Model: %s", demo, self._url, service.names[0])

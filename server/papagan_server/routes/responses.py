@@ -60,7 +60,7 @@ class ResponseBody(GenerationBody):
     include: list[str] = Field([], fail_fast=True)
     top_logprobs: int = Field(0, ge=0, le=MAX_TOP_LOGPROBS)
     truncation: Literal["auto", "disabled"] | None = None
-    metadata: dict[str, str] = Field({}, max_length=16)
+    metadata: dict[str, str] = Field({}, max_length=16, fail_fast=True)
     tool_choice: Any = None
     previous_response_id: Any = None
     conversation: Any = None

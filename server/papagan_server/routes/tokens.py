@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field, StrictInt
+from pydantic_core import to_json
 
 from papagan.api import Model
 from papagan.errors import RequestError
@@ -44,7 +45,9 @@ def _tokenize(body: TokenizeBody, model: Model) -> Response:
     tokens = _encode(body, model)
     texts = {token: token_text(model.tokenizer, token) for token in set(tokens)}
     pieces = [texts[token] for token in tokens]
-    return JSONResponse({"tokens": tokens, "pieces": pieces, "count": len(tokens), "max_model_len": model.info.context})
+    reply = {"tokens": tokens, "pieces": pieces, "count": len(tokens), "max_model_len": model.info.context}
+    # For a million tokens the standard encoder would hold the interpreter several times as long.
+    return Response(to_json(reply), media_type="application/json")
 
 
 def _detokenize(body: DetokenizeBody, model: Model) -> Response:
