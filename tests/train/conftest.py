@@ -11,3 +11,11 @@ def shards(tmp_path_factory, tiny_tokenizer):
     documents = [("words", " ".join(tiny.sentences(3, seed))) for seed in range(400)]
     write_shards(folder, load_tokenizer(tiny_tokenizer), documents, validation=0.05)
     return folder
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_plots():
+    """Drawing the curves takes longer than these runs do. The command's own test draws them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("papagan_training.train.loop.plot_curves", lambda run: None)
+        yield

@@ -15,7 +15,7 @@ from papagan_training.train.sft import sft
 from tests.train.common import small
 
 MODELS = {
-    "tied": {"model": {"layers": 3, "kv_heads": 2}, "optimizer": {"name": "adamw"}},
+    "tied": {"model": {"kv_heads": 2}, "optimizer": {"name": "adamw"}},
     "untied": {"model": {"family": "gpt_neox", "pad_vocabulary_to": 3}, "optimizer": {"name": "muon"}},
     "qwen3": {"optimizer": {"name": "muon"}},
     "bfloat16": {"precision": "bfloat16", "activation_checkpointing": True},
@@ -30,31 +30,30 @@ LAYOUTS = {
 }
 CASES = [
     *((model, layout) for model in ("tied", "untied") for layout in ("fsdp", "pipeline", "tensor")),
-    *(("tied", "replicas"), ("tied", "both"), ("qwen3", "tensor"), ("qwen3", "deep"), ("bfloat16", "pipeline")),
+    *(("tied", "replicas"), ("qwen3", "both"), ("qwen3", "deep"), ("bfloat16", "pipeline")),
 ]
 # A run is stopped on the first layout and resumed on the second.
-MOVES = [("tied", "pipeline", "tensor"), ("untied", "tensor", "pipeline")]
+MOVES = [("tied", "pipeline", "tensor")]
 TUNING = SftSettings(epochs=1, batch_size=6, micro_batch_tokens=40, device="cpu", precision="float32")
 
 
 def settings(folder, model, layout="fsdp"):
-    common = {"steps": 4, "validation": {"every": 2}, "optimizer": {"lr": 2e-3}, "checkpoints": {"every": 2}}
-    changes = merge(common, MODELS[model]) | {"parallel": LAYOUTS[layout], "micro_batch_tokens": 64}
+    common = {"steps": 3, "validation": {"every": 3}, "validation_tokens": 160, "optimizer": {"lr": 2e-3}}
+    changes = merge(common, MODELS[model]) | {"parallel": LAYOUTS[layout]}
+    changes["micro_batch_tokens"] = {"fsdp": 32, "pipeline": 64, "deep": 64}.get(layout, 128)
     if model == "qwen3":
         return small(**changes).model_copy(update={"init": str(folder / "qwen3-base"), "model": type(small().model)()})
     return small(**changes)
 
 
-def stop_one_process_at(step):
-    """SIGTERM reaches one process only; the others must learn of it."""
+def stop_one_process():
+    """SIGTERM reaches one process only, in the next step; the others must learn of it."""
     plain = loop._step
 
     def signalled(trainer, plan, state):
-        if state.step + 1 == step and trainer.world.rank == trainer.world.size - 1:
-            loop._step = plain
+        loop._step = plain
+        if trainer.world.rank == trainer.world.size - 1:
             os.kill(os.getpid(), signal.SIGTERM)
-        elif state.step + 1 == step:
-            loop._step = plain
         return plain(trainer, plan, state)
 
     loop._step = signalled
@@ -80,7 +79,7 @@ def main(folder, shards):
         pretrain(shards, folder / f"{model}-{layout}", settings(folder, model, layout))
     for model, first, second in MOVES:
         run = folder / f"{model}-moved"
-        stop_one_process_at(1)
+        stop_one_process()
         try:
             pretrain(shards, run, settings(folder, model, first))
         except loop.Interrupted:

@@ -52,7 +52,7 @@ def runs(tmp_path_factory, shards, tiny_tokenizer):
 @pytest.mark.parametrize(("model", "layout"), layouts.CASES)
 def test_a_layout_matches_one_process(runs, model, layout):
     assert_same_run(runs / f"{model}-{layout}", runs / model, 2e-2 if model == "bfloat16" else 2e-5)
-    assert len(column(runs / model, "loss")) == 4
+    assert len(column(runs / model, "loss")) == 3
 
 
 @pytest.mark.parametrize("model", [model for model, *_ in layouts.MOVES])

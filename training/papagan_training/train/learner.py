@@ -50,10 +50,10 @@ def _attention_apart(lengths: Sequence[int], layer: int, q: Tensor, k: Tensor, v
 
 def prepare_block(block: nn.Module, *, recompute: bool, compiled: bool) -> None:
     """Only `forward` is wrapped: parameters keep their names, and FSDP's hooks stay outside the compiled code."""
-    plain = partial(type(block).forward, block)
+    plain = block.forward
 
     def recomputed(*inputs: object) -> Tensor:
         return checkpoint(plain, *inputs, use_reentrant=False)
 
-    forward = recomputed if recompute else type(block).forward.__get__(block)
+    forward = recomputed if recompute else plain
     block.forward = torch.compile(forward) if compiled else forward

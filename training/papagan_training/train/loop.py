@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 
 from papagan.errors import PapaganError
@@ -51,12 +52,12 @@ class State:
     worse: int = 0  # readings in a row above the best by the margin
     stopped: str | None = None
 
-    def judge(self, rule: Validation) -> None:
+    def judge(self, rule: Validation, steps: int) -> None:
         loss = self.reading["validation_loss"]
         if self.best_loss is None or loss < self.best_loss:
             self.best_loss, self.best_step = loss, self.step
         self.worse = self.worse + 1 if loss > self.best_loss + rule.margin else 0
-        if rule.patience and self.worse >= rule.patience:
+        if 0 < rule.patience <= self.worse and self.step < steps:
             self.stopped = (
                 f"the validation loss stayed more than {rule.margin:g} above its best ({self.best_loss:.4f} at step "
                 f"{self.best_step:,}) for {self.worse} readings in a row, as it does when a model overfits"
@@ -93,7 +94,7 @@ def train(job: Job, out: Path) -> Result:
 
 
 def _take_steps(job: Job, plan: Plan, world: World, out: Path, last: Checkpoint | None) -> None:
-    if plan.device == "cpu" and world.size == 1 and plan.memory > 1.25 * plan.free_memory:
+    if plan.device == "cpu" and plan.memory > 1.25 * plan.free_memory:
         raise PapaganError(
             f"This run needs about {plan.memory / 1e9:.0f} GB of memory, and {plan.free_memory / 1e9:.0f} GB is free. "
             "Train a smaller model, or use a GPU."
@@ -116,10 +117,7 @@ def _take_steps(job: Job, plan: Plan, world: World, out: Path, last: Checkpoint 
             row = _step(trainer, plan, state)
             if validates and (state.step % job.validate_every == 0 or state.step == job.steps):
                 state.reading = trainer.validate()
-                if state.step == job.steps:
-                    state.judge(job.settings.validation.model_copy(update={"patience": 0}))
-                else:
-                    state.judge(job.settings.validation)
+                state.judge(job.settings.validation, job.steps)
             _record(world, report, row | state.reading)
             late = rule.minutes is not None and time.monotonic() - saved > 60 * rule.minutes
             # Clocks and signals differ between processes, so they agree first.
@@ -182,7 +180,7 @@ def _say(world: World, text: str) -> None:
 
 @contextmanager
 def _explaining(out: Path) -> Iterator[None]:
-    """Say what is left, and what to do, when the numbers or the disk give out."""
+    """Say what is left, and what to do, when the numbers, the memory or the disk give out."""
 
     def left() -> str:
         found = list_checkpoints(out)
@@ -192,6 +190,9 @@ def _explaining(out: Path) -> Iterator[None]:
         yield
     except Diverged as error:
         raise Diverged(f"{error} {left()} Start a new run with a lower --lr.") from None
+    except torch.OutOfMemoryError:
+        advice = "Run again with --set activation_checkpointing=true, a smaller micro_batch_tokens, or more devices."
+        raise PapaganError(f"The device ran out of memory. {left()} {advice}") from None
     except (OSError, SafetensorError) as error:
         if not out.is_dir():
             raise

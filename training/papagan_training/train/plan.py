@@ -1,12 +1,12 @@
 """Fitting a run to its hardware: number type, micro-batch, memory and expected time."""
 
 import ctypes
+import os
 import platform
 import time
 from dataclasses import dataclass
 from functools import cache
 
-import psutil
 import torch
 
 from papagan.config import PapaganConfig
@@ -25,6 +25,7 @@ _PEAKS = {
 }
 _EXPECTED_MFU = {"cuda": 0.4, "mps": 0.4, "cpu": 0.6}
 _USABLE_MEMORY = 0.85  # the rest is for the allocator's gaps and the kernels' own buffers
+_KEPT_WHEN_COMPILED = 0.75  # fused kernels keep no float32 copies inside the norms, nor one cast for each layer
 _CPU_MICRO_TOKENS = 2048  # larger batches fall out of the cache and gain nothing
 
 
@@ -65,22 +66,24 @@ def make_plan(job: Job, world: World) -> Plan:
     if job.tuning:
         job.tuning.apply(model)
     trainable = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
-    room = world.least(_room(device))
+    compiled = device.type == "cuda" and job.kind == "pretrain" if settings.compile is None else settings.compile
+    room = world.least(_room(world))
     fixed = _fixed_memory(job, world, dtype, parameters, trainable)
+    spare = room * _USABLE_MEMORY - fixed
 
     def token_bytes(recompute: bool) -> int:
         # The first of a pipeline's stages holds a batch for each stage, so stages save nothing here.
-        return activation_bytes(config, dtype, recompute, job.parallel.tensor)
+        eager = activation_bytes(config, dtype, recompute, job.parallel.tensor)
+        return round(eager * _KEPT_WHEN_COMPILED) if compiled and not recompute else eager
 
-    spare = room * _USABLE_MEMORY - fixed
-    recompute = settings.activation_checkpointing
-    if recompute is None:
-        recompute = token_bytes(False) * job.data.longest > spare
     # A pipeline idles while it fills and drains, so it wants several batches for each stage.
     wanted = job.data.step_tokens / sharing / (4 * job.parallel.pipeline) if job.parallel.pipeline > 1 else 2**16
-    fits = min(spare / token_bytes(recompute), wanted, _CPU_MICRO_TOKENS if device.type == "cpu" else wanted)
-    micro = settings.micro_batch_tokens or max(int(fits), 1)
-    micro, held = job.data.micro_tokens(sharing, micro)
+    # On a CPU, free memory decides only recomputation, which changes no bit; another cut of the batch would.
+    given = settings.micro_batch_tokens or (min(wanted, _CPU_MICRO_TOKENS) if device.type == "cpu" else None)
+    recompute = settings.activation_checkpointing
+    if recompute is None:
+        recompute = token_bytes(False) * job.data.micro_tokens(sharing, int(given or 1))[1] > spare
+    micro, held = job.data.micro_tokens(sharing, max(1, int(given or min(wanted, spare / token_bytes(recompute)))))
     return Plan(
         parameters=parameters,
         trainable=trainable,
@@ -90,11 +93,11 @@ def make_plan(job: Job, world: World) -> Plan:
         device=describe_device(device),
         processes=world.size,
         precision=str(dtype).removeprefix("torch."),
-        compile=device.type == "cuda" and job.kind == "pretrain" if settings.compile is None else settings.compile,
+        compile=compiled,
         activation_checkpointing=recompute,
         micro_batch_tokens=micro,
         memory=fixed + token_bytes(recompute) * held,
-        free_memory=free_memory() if device.type == "cpu" else room,
+        free_memory=room,
         flops_per_token=_flops_per_token(job, parameters),
         peak_flops=_peak_flops(device, dtype, torch.get_num_threads()) * world.size,
     )
@@ -108,13 +111,12 @@ def _precision(name: str, device: torch.device) -> torch.dtype:
     return getattr(torch, name)
 
 
-def _room(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    if device.type == "mps":
+def _room(world: World) -> int:
+    if world.device.type == "cuda":
+        return torch.cuda.mem_get_info(world.device)[0]
+    if world.device.type == "mps":
         return torch.mps.recommended_max_memory()
-    # Not what is free just now: a resumed run must cut its batches as before, to add up in the same order.
-    return min(psutil.virtual_memory().total, 2 ** free_memory().bit_length())
+    return free_memory() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
 def _fixed_memory(job: Job, world: World, dtype: torch.dtype, parameters: int, trainable: int) -> int:
@@ -139,7 +141,7 @@ def _fixed_memory(job: Job, world: World, dtype: torch.dtype, parameters: int, t
 
 
 def activation_bytes(config: PapaganConfig, dtype: torch.dtype, recompute: bool, tensor: int = 1) -> int:
-    """What a token keeps for the backward pass, without compilation, which keeps less."""
+    """What a token keeps for the backward pass, without compilation."""
     heads = config.heads * config.head_dim
     divided = (6 if config.qk_norm else 4) * heads + (4 if config.mlp == "swiglu" else 2) * config.mlp_width
     # Each norm keeps two float32 values; float32 layers share their input, autocast copies it for each.

@@ -53,8 +53,10 @@ def claim(run: Path, job: Job) -> Iterator[None]:
             pass  # some network file systems cannot lock a folder
         _check_owner(run, job)
         _tidy(run)
-        record = {"format": FORMAT, "kind": job.kind, "settings": job.settings.model_dump(mode="json")}
-        write_json(run / RUN_FILE, record | {"config": asdict(job.config), **job.described, "identity": _identity(job)})
+        record: dict[str, Any] = {"format": FORMAT, "kind": job.kind, "settings": job.settings.model_dump(mode="json")}
+        record |= {"config": asdict(job.config), **job.described, "identity": _identity(job)}
+        if not (run / RESULT).exists():
+            write_json(run / RUN_FILE, record)
         yield
     finally:
         os.close(descriptor)
@@ -79,25 +81,28 @@ def _check_owner(run: Path, job: Job) -> None:
     if not is_run(run):
         if others := [path.name for path in run.iterdir() if not path.name.startswith(".")]:
             raise PapaganError(f"{run} is not a training run, and holds {others[0]}. Name a new folder with --out.")
-        return
+    elif changed := differences(run, job):
+        raise PapaganError(f"{run} holds a different run ({'; '.join(changed[:3])}). Name a new folder with --out.")
+
+
+def differences(run: Path, job: Job) -> list[str]:
+    """Why the job is not the one that this run folder holds. Empty if it can go on there."""
     record = read_json(run / RUN_FILE)
     check_format(run, record)
     if "identity" not in record:
         raise PapaganError(f"{run / RUN_FILE} is not from a training run. Name a new folder with --out.")
-    found = list_checkpoints(run)
     logged = (run / METRICS).exists() and (run / METRICS).stat().st_size > 0
-    if not (logged or any(run.glob(f"{CHECKPOINTS}/step-*")) or (run / "model").exists()):
-        return  # a run that never took a step has nothing to lose
+    if not (logged or any(run.glob(f"{CHECKPOINTS}/*")) or (run / "model").exists()):
+        return []  # a run that never took a step has nothing to lose
     then, now = record["identity"], _identity(job)
     changed = [key for key in then if then[key] != now.get(key)]
     schedule = job.settings.schedule
-    if changed == ["steps"] and schedule.name == "wsd" and found and not (run / RESULT).exists():
+    if changed == ["steps"] and schedule.name == "wsd" and not (run / RESULT).exists():
         # Before its decay, a run has taken the same steps whatever its length.
-        if found[-1].step < min(decay_start(schedule, steps) for steps in (then["steps"], job.steps)):
-            changed = []
-    if changed:
-        differences = "; ".join(f"{key} was {_short(then[key])}, not {_short(now.get(key))}" for key in changed[:3])
-        raise PapaganError(f"{run} holds a different run ({differences}). Name a new folder with --out.")
+        reached = max((checkpoint.step for checkpoint in list_checkpoints(run)), default=0)
+        if 0 < reached < min(decay_start(schedule, steps) for steps in (then["steps"], job.steps)):
+            return []
+    return [f"{key} was {_short(then[key])}, not {_short(now.get(key))}" for key in changed]
 
 
 def _short(value: object) -> str:

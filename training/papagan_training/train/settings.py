@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -14,7 +14,7 @@ from papagan.files import read_text
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
 # Three ways to give a pretraining run's length. A later layer's choice replaces an earlier one's.
-_LENGTHS = ("steps", "tokens", "epochs")
+LENGTHS = ("steps", "tokens", "epochs")
 
 
 def _number(value: Any) -> Any:
@@ -134,11 +134,11 @@ class PretrainSettings(Training):
             return given
         if name not in PRESETS:
             raise ValueError(f"preset is one of {', '.join(PRESETS)}, not {name!r}")
-        return merge(read_yaml(PRESETS[name]), given, _LENGTHS)
+        return merge(read_yaml(PRESETS[name]), given, LENGTHS)
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
-        if sum(getattr(self, name) is not None for name in _LENGTHS) > 1:
+        if sum(getattr(self, name) is not None for name in LENGTHS) > 1:
             raise ValueError("give only one of steps, tokens and epochs")
         return self
 
@@ -192,7 +192,7 @@ def load_settings(
             presets = f", nor one of the presets: {', '.join(PRESETS)}" if kind is PretrainSettings else ""
             raise PapaganError(f"{source} is not a YAML file{presets}.")
         values = read_yaml(Path(source).expanduser())
-    pairs = [_assignment(text) for text in assignments]
+    pairs = [parse_assignment(text) for text in assignments]
     pairs += [(key, value) for key, value in (options or {}).items() if value is not None]
     overrides: dict[str, Any] = {}
     for key, value in pairs:
@@ -201,9 +201,9 @@ def load_settings(
             value = {part: value}
         overrides = merge(overrides, value)
     try:
-        return kind.model_validate(merge(values, overrides, _LENGTHS))
+        return kind.model_validate(merge(values, overrides, LENGTHS))
     except ValidationError as error:
-        raise PapaganError(" ".join(_explain(kind, fault) for fault in error.errors())) from None
+        raise PapaganError(" ".join(explain(kind, fault) for fault in error.errors())) from None
 
 
 def merge(under: Mapping[str, Any], over: Mapping[str, Any], exclusive: Sequence[str] = ()) -> dict[str, Any]:
@@ -234,7 +234,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values or {}
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def parse_assignment(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     with suppress(yaml.YAMLError):
         if equals and key.strip():
@@ -242,7 +242,8 @@ def _assignment(text: str) -> tuple[str, Any]:
     raise PapaganError(f"--set takes KEY=VALUE, such as optimizer.lr=1e-3, not {text!r}.")
 
 
-def _explain(kind: type[Section], fault: Any) -> str:
+def explain(kind: type[BaseModel], fault: Any) -> str:
+    """One of pydantic's faults as a sentence."""
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
         known = _keys(kind)
@@ -256,9 +257,13 @@ def _explain(kind: type[Section], fault: Any) -> str:
     return f"The setting {key} {message}, not {fault['input']!r}." if key else f"In the settings: {message}."
 
 
-def _keys(kind: type[Section]) -> list[str]:
+def _keys(kind: type[BaseModel]) -> list[str]:
     keys = list(kind.model_fields)
     for name, field in kind.model_fields.items():
-        if isinstance(field.default, Section):
-            keys += [f"{name}.{key}" for key in _keys(type(field.default))]
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and get_origin(inner) is None and issubclass(inner, BaseModel):
+                keys += [f"{name}.{key}" for key in _keys(inner)]
     return keys
+
+
+_LENGTHS, _assignment, _explain = LENGTHS, parse_assignment, explain

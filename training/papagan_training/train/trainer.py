@@ -21,7 +21,7 @@ from papagan_training.train.world import World, local, local_part
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# float16 gradients underflow unless the loss is scaled up. The scale halves when they overflow, and doubles now and then.
+# float16 gradients underflow unless the loss is scaled up. The scale halves on overflow, and doubles now and then.
 _FIRST_LOSS_SCALE = 2.0**16
 _LOSS_SCALE_GROWS_EVERY = 1000
 
@@ -144,10 +144,7 @@ class Trainer:
                 smaller, _ = self.job.data.micro_tokens(self.layout.part.of, self.micro_tokens // 2)
                 # With several processes, the others wait inside a collective call and cannot be told.
                 if self.world.size > 1 or not 0 < smaller < self.micro_tokens:
-                    raise PapaganError(
-                        f"{self.world.device} ran out of memory. Run again with --set activation_checkpointing=true, "
-                        "with a smaller micro_batch_tokens, or on more devices."
-                    ) from None
+                    raise
             self.micro_tokens = smaller
             logger.warning("Out of memory: going on with micro-batches of %s tokens.", f"{smaller:,}")
             torch.cuda.empty_cache()

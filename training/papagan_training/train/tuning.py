@@ -29,8 +29,9 @@ class TunedTable(nn.Module):
         self.lora_rows = nn.Parameter(weight[self.ids].detach().float())
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tuned, slots = (tokens[..., None] == self.ids).max(-1)
-        return torch.where(tuned[..., None], F.embedding(slots, self.lora_rows), F.embedding(tokens, self.weight))
+        match = tokens[..., None] == self.ids
+        tuned = F.embedding(match.int().argmax(-1), self.lora_rows)
+        return torch.where(match.any(-1, keepdim=True), tuned, F.embedding(tokens, self.weight))
 
 
 def head_rows(model: Papagan) -> tuple[Tensor, Tensor] | None:

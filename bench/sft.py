@@ -1,0 +1,73 @@
+"""LoRA speed on the CPU, against transformers' Trainer with peft.
+
+    python bench/sft.py MODEL DATA...
+
+Both take the same conversations in the same order, eight a step, with rank 16 on the attention layers, in float32.
+Padding is not counted as tokens. `trainer-N` takes N conversations at a time, padded to the longest of them.
+"""
+
+import argparse
+from dataclasses import replace
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from train_common import WARM_UP, compare, speed, time_ours, time_trainer
+
+from papagan_training.train.data import IGNORED, Part
+from papagan_training.train.settings import SftSettings
+from papagan_training.train.sft import sft_job
+
+
+def conversations(job, number):
+    """A step's rows for transformers, which shifts the labels itself."""
+    rows = []
+    for batch in job.data.step(number, Part(), 1).batches:
+        tokens, targets = batch.tokens[0], batch.targets[0]
+        labels = torch.cat([torch.tensor([IGNORED]), targets])
+        rows.append({"input_ids": torch.cat([tokens, targets[-1:]]), "labels": labels})
+    return rows
+
+
+def collate(rows):
+    ids = [row["input_ids"] for row in rows]
+    return {
+        "input_ids": pad_sequence(ids, batch_first=True),
+        "attention_mask": pad_sequence([torch.ones_like(each) for each in ids], batch_first=True),
+        "labels": pad_sequence([row["labels"] for row in rows], batch_first=True, padding_value=IGNORED),
+    }
+
+
+def trainer_speed(job, batch):
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    base = AutoModelForCausalLM.from_pretrained(job.start, dtype=torch.float32, use_cache=False)
+    neox = job.config.family == "gpt_neox"
+    targets = ["query_key_value", "dense"] if neox else ["q_proj", "k_proj", "v_proj", "o_proj"]
+    model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules=targets))
+    steps = [conversations(job, number) for number in range(1, job.steps + 1)]
+    seconds = time_trainer(model, [row for rows in steps for row in rows], collate, batch, 8 // batch)
+    return speed(seconds, [sum(len(row["labels"]) - 1 for row in rows) for rows in steps])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("data", nargs="+")
+    parser.add_argument("--steps", type=int, default=10, help="timed steps")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--peers", default="trainer-8,trainer-1")
+    parser.add_argument("--side", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.side is None:
+        return compare(["papagan", *options.peers.split(",")], options.rounds)
+    job = sft_job(options.model, options.data, SftSettings(device="cpu", precision="float32"))
+    job = replace(job, steps=WARM_UP + options.steps)
+    if options.side == "papagan":
+        print(speed(*time_ours(job)[:2]))
+    else:
+        print(trainer_speed(job, int(options.side.removeprefix("trainer-"))))
+
+
+if __name__ == "__main__":
+    main()

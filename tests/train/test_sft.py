@@ -1,0 +1,186 @@
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+import papagan
+from papagan.chat import JinjaTemplate, Message, PapaganTemplate
+from papagan.checkpoint.assets import read_assets
+from papagan.checkpoint.folder import load_model
+from papagan.errors import PapaganError
+from papagan.tokenizer import load_tokenizer
+from papagan_training.train import loop
+from papagan_training.train.checkpoints import list_checkpoints, load_checkpoint
+from papagan_training.train.data import IGNORED, Part
+from papagan_training.train.examples import encode, hold_out
+from papagan_training.train.pretrain import pretrain
+from papagan_training.train.settings import SftSettings
+from papagan_training.train.sft import sft, sft_job
+from papagan_training.train.trainer import Trainer
+from tests import tiny
+from tests.train.common import assert_same_run, column, small, write_rows
+
+FACTS = {"başkent neresi?": "Ankara", "hava nasılsın?": "çok güzel", "papağan nedir?": "konuşur", "Merhaba": "Selam"}
+
+
+def settings(**changes):
+    return SftSettings(**{"device": "cpu", "precision": "float32"} | changes)
+
+
+def pairs(path, count, seed=0):
+    asked, answered = tiny.sentences(count, seed), tiny.sentences(count, seed + 1)
+    return [write_rows(path, [{"question": q, "answer": a} for q, a in zip(asked, answered, strict=True)])]
+
+
+@pytest.fixture
+def template(tiny_tokenizer):
+    return PapaganTemplate(load_tokenizer(tiny_tokenizer))
+
+
+def test_a_step_weighs_every_answer_token_alike_and_keeps_conversations_apart(tiny_model, tmp_path, template):
+    """Against transformers, one conversation at a time. The answers have 2 and about 200 tokens."""
+    chats = [
+        [("user", "Merhaba"), ("assistant", "bir")],
+        [("user", "Selam"), ("assistant", " ".join(tiny.sentences(22)))],
+    ]
+    chats.append([("system", "bu"), ("user", "su"), ("assistant", "çay"), ("user", "ev"), ("assistant", "kapı")])
+    data = write_rows(
+        tmp_path / "c.jsonl", [{"messages": [{"role": r, "content": c} for r, c in chat]} for chat in chats]
+    )
+    theirs, total, count = AutoModelForCausalLM.from_pretrained(tiny_model), 0, 0
+    for chat in chats:
+        ids, mask = map(torch.tensor, template.example([Message(*turn) for turn in chat]))
+        total += F.cross_entropy(theirs(ids[None]).logits[0, :-1][mask[1:]], ids[mask], reduction="sum")
+        count += mask.sum()
+    (total / count).backward()
+    norm = torch.nn.utils.get_total_norm([weight.grad for weight in theirs.parameters()])
+    for micro in (1, 4096):
+        job = sft_job(str(tiny_model), [data], settings(full=True, micro_batch_tokens=micro))
+        trainer = Trainer(job, *loop.plan_job(job))
+        trainer.fill(job.first_weights(trainer.weights))
+        assert trainer.step(1)[:2] == pytest.approx(((total / count).item(), norm.item()), rel=1e-4)
+    (batch,) = job.data.step(1, Part(), 4096).batches
+    assert count > 150 and (batch.targets != IGNORED).sum() == count and (batch.targets == 2).sum() == 4
+
+
+@pytest.mark.parametrize("family", ["tiny_model", "tiny_neox"])
+def test_the_adapter_in_peft_and_the_merged_model_are_the_model_that_was_trained(request, tmp_path, family):
+    base, data = request.getfixturevalue(family), pairs(tmp_path / "d.jsonl", 500)
+    options = settings(epochs=2, batch_size=240, lora={"rank": 4}, optimizer={"lr": 0.02})
+    result = sft(str(base), data, tmp_path / "run", options)
+    job = sft_job(str(base), data, options)
+    assert job.tuning.token_ids == (1, 2, 17, 18) and job.described["data"]["validation_rows"] == 25
+    readings = column(tmp_path / "run", "validation_loss")
+    assert len(readings) == 3 and result.validation_loss == min(readings) < readings[0] - 0.1
+    peft, merged = (
+        PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), result.adapter),
+        load_model(tmp_path / "run/model"),
+    )
+    logits, targets = [], []
+    for batch in job.data.validation(Part(), 1).batches:
+        logits.append(merged.logits(merged(batch.tokens))[0])
+        targets.append(batch.targets[0])
+        torch.testing.assert_close(peft(batch.tokens).logits[0], logits[-1], atol=2e-4, rtol=0)
+    assert F.cross_entropy(torch.cat(logits), torch.cat(targets)).item() == pytest.approx(
+        result.validation_loss, abs=1e-4
+    )
+    moved = (merged.embed.weight != load_model(base).embed.weight).any(1).nonzero().flatten().tolist()
+    assert {1, 17, 18} <= set(moved) <= {1, 2, 17, 18}
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_pretrained_model_learns_to_answer_and_to_stop(shards, tmp_path, full):
+    base = pretrain(shards, tmp_path / "base", small(steps=30, model={"width": 64}, validation={"every": 30})).model
+    data = write_rows(tmp_path / "facts.jsonl", [{"soru": q, "cevap": a} for q, a in FACTS.items()])
+    result = sft(base, [data], tmp_path / "run", settings(epochs=80, full=full, optimizer={"lr": 5e-3}))
+    assert (result.validation_loss, result.best_step, result.adapter is None) == (None, 80, full)
+    with papagan.load(result.model) as model:
+        answers = [model.chat(question, temperature=0, max_tokens=12) for question in FACTS]
+    assert answers == list(FACTS.values())  # with no end token, more would follow
+
+
+def test_lora_resumes_bit_for_bit_late_in_an_epoch(tiny_neox, tmp_path, monkeypatch):
+    data, options = pairs(tmp_path / "d.jsonl", 20), settings(batch_size=6, lora={"dropout": 0.2})
+    sft(str(tiny_neox), data, tmp_path / "whole", options)
+    plain = Trainer.step
+
+    def step(self, number):
+        if number == 3:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return plain(self, number)
+
+    monkeypatch.setattr(Trainer, "step", step)
+    with pytest.raises(loop.Interrupted):
+        sft(str(tiny_neox), data, tmp_path / "run", options)
+    sft(str(tiny_neox), data, tmp_path / "run", options)
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
+    tokens = column(tmp_path / "run", "tokens")
+    assert tokens[7] == 2 * tokens[3] and tokens[4] - tokens[3] != tokens[0]  # all rows again, in another order
+    with pytest.raises(PapaganError, match=r"different run.*rows"):
+        sft(str(tiny_neox), pairs(tmp_path / "d.jsonl", 20, seed=5), tmp_path / "run", options)
+
+
+def test_frozen_weights_stay_16_bit(tiny_model, tmp_path):
+    job = sft_job(str(tiny_model), pairs(tmp_path / "d.jsonl", 8), settings(precision="float16"))
+    trainer = Trainer(job, *loop.plan_job(job))
+    kinds = {(weight.requires_grad, weight.dtype) for weight in trainer.layout.weights.values() if weight.ndim == 2}
+    assert kinds == {(False, torch.float16), (True, torch.float32)}
+    assert trainer.step(1).loss > trainer.step(2).loss
+
+
+def test_a_checkpoint_is_not_merged_into_a_changed_base(tiny_tokenizer, tmp_path):
+    base = tiny.write_model(tmp_path / "base", tiny_tokenizer)
+    sft(str(base), pairs(tmp_path / "d.jsonl", 4), tmp_path / "run", settings(epochs=1))
+    (checkpoint,) = list_checkpoints(tmp_path / "run")
+    torch.testing.assert_close(load_checkpoint(checkpoint.path)[1], load_model(tmp_path / "run/model").state_dict())
+    (tiny.write_model(tmp_path / "other", tiny_tokenizer, seed=1) / "model.safetensors").replace(
+        base / "model.safetensors"
+    )
+    with pytest.raises(PapaganError, match="has changed"):
+        load_checkpoint(checkpoint.path)
+
+
+def test_rows_that_are_too_long_are_cut_at_an_answer_s_end_or_counted(tiny_model, tmp_path, template):
+    turn, long = [Message("user", "su"), Message("assistant", "çay")], " ".join(tiny.sentences(60))
+    example = encode(template, [*turn, turn[0], Message("assistant", long)], 64)
+    assert example.shortened and example.ids.tolist() == template.example(turn)[0]
+    rows = [{"question": long, "answer": "su"}, {"question": "su", "answer": "çay"}]
+    job = sft_job(str(tiny_model), [write_rows(tmp_path / "d.jsonl", rows)], settings())
+    (file,) = job.described["data"]["files"].values()
+    assert (file["rows"], file["skipped"]) == (1, {"the first question and its answer are longer than 256 tokens": 1})
+    with pytest.raises(PapaganError, match=r"No row of .* can be used.*longer than 256"):
+        sft_job(str(tiny_model), [write_rows(tmp_path / "d.jsonl", rows[:1])], settings())
+
+
+def test_copies_of_a_question_are_never_on_both_sides(template):
+    examples = [encode(template, [Message("user", f"{n % 200}"), Message("assistant", f"{n}")], 99) for n in range(600)]
+    train, held = hold_out(examples, 0.05)
+    assert (len(train), len(held)) == (570, 30) and {e.topic for e in train}.isdisjoint(e.topic for e in held)
+    assert [len(part) for part in hold_out(examples[:499], 0.05)] == [499, 0]
+
+
+def test_a_base_model_without_role_tokens_gets_roles_in_text(pythia, tmp_path):
+    data = write_rows(tmp_path / "d.jsonl", [{"question": "Başkent?", "answer": "Ankara."}])
+    job = sft_job(str(pythia), [data], settings())
+    (batch,), tokenizer = job.data.step(1, Part(), 99).batches, job.assets.tokenizer
+    assert isinstance(job.assets.template, JinjaTemplate) and job.tuning.token_ids == (tokenizer.eos_id,)
+    assert tokenizer.decode(batch.tokens[0].tolist()) == "### User:\nBaşkent?\n### Assistant:\nAnkara."
+    answer = batch.targets[batch.targets != IGNORED].tolist()
+    assert (tokenizer.decode(answer), answer[-1]) == ("Ankara.", tokenizer.eos_id)
+    prompt = job.assets.template.prompt([Message("user", "Başkent?")])
+    assert batch.tokens[0].tolist() == prompt + answer[:-1]
+
+
+def test_a_base_model_with_role_pieces_gets_papagan_s_template(tiny_tokenizer, tmp_path):
+    base = tiny.write_model(tmp_path / "base", tiny_tokenizer, replace(tiny.LLAMA, layers=1), chat=False)
+    result = sft(str(base), pairs(tmp_path / "d.jsonl", 2), tmp_path / "run", settings(epochs=1))
+    assets = read_assets(tmp_path / result.model)
+    assert isinstance(assets.template, PapaganTemplate) and (assets.defaults.temperature, assets.defaults.top_k) == (
+        0.7,
+        40,
+    )
