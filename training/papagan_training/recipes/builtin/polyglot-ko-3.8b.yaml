@@ -1,0 +1,5 @@
+# Polyglot-Ko 3.8B: the 1.3B's text, tokenizer and evaluation, with its own shape and schedule.
+extends: polyglot-ko-1.3b
+
+pretrain:
+  preset: polyglot-ko-3.8b

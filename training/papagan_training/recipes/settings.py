@@ -1,0 +1,156 @@
+"""A recipe: its inputs, and under each stage's name that stage's own settings. No torch here."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from papagan.errors import PapaganError
+from papagan_training.convert.settings import ConvertSettings
+from papagan_training.corpus.settings import CleanSettings
+from papagan_training.evaluate.settings import EvalSettings
+from papagan_training.shards.pack import PackSettings
+from papagan_training.tokenizer.train import TokenizerSettings
+from papagan_training.train.settings import (
+    LENGTHS,
+    Count,
+    PretrainSettings,
+    SftSettings,
+    explain,
+    merge,
+    parse_assignment,
+    read_yaml,
+)
+
+BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
+VERSION = 1
+# What one stage hands to the next. The run fills these in, so a recipe may not.
+HANDED_ON: dict[str, dict[str, Any]] = {
+    "clean": {"inputs": ["text"]},
+    "tokenizer": {"inputs": ["clean"]},
+    "pack": {"inputs": ["clean"], "tokenizer": "tokenizer"},
+}
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Export(BaseModel, extra="forbid", frozen=True):
+    model: ConvertSettings = ConvertSettings()
+    gguf: Names = ["F16"]  # a file of each type
+
+
+class Source(BaseModel, extra="forbid", frozen=True):
+    name: str
+    origin: str
+    license: str
+
+
+class Card(BaseModel, extra="forbid", frozen=True):
+    about: str = ""
+    license: str | None = None
+    language: Names = []
+    sources: list[Source] = []
+
+
+class Recipe(BaseModel, extra="forbid", frozen=True):
+    version: int = VERSION
+    name: str = Field(pattern=r"^\w[\w.-]{0,79}$")
+    data: str | None = None  # what `$data` stands for
+    text: Names = []
+    chat: Names = []  # none: the result is a base model
+    processes: Count = 1  # for `pretrain` and `sft`, on this machine
+    clean: CleanSettings
+    tokenizer: TokenizerSettings
+    pack: PackSettings
+    pretrain: PretrainSettings = PretrainSettings()
+    sft: SftSettings = SftSettings()
+    eval: EvalSettings | None = None
+    samples: Names = []  # questions for the report, or openings for a base model
+    export: Export = Export()
+    card: Card = Card()
+    published_loss: dict[int, float] = {}  # by step: drawn over the pretraining curve
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hand_on(cls, given: dict[str, Any]) -> dict[str, Any]:
+        given = dict(given)
+        for stage, filled in HANDED_ON.items():
+            if isinstance(section := given.get(stage) or {}, dict):
+                if taken := sorted(filled.keys() & section.keys()):
+                    raise ValueError(f"the run sets {stage}.{taken[0]} itself; name your files under `text`")
+                given[stage] = section | filled
+        if isinstance(given.get("eval"), dict):
+            given["eval"] = {"models": ["sft" if given.get("chat") else "pretrain"]} | given["eval"]
+        return given
+
+    @model_validator(mode="after")
+    def _score_own_models(self) -> Self:
+        if self.eval and not set(self.eval.models) <= {"pretrain", "sft"}:
+            raise ValueError("eval.models names the stages whose models are scored: pretrain, sft or both")
+        if self.eval and self.eval.models == ["sft"] and not self.chat:
+            raise ValueError("eval.models names only sft, which does not run without `chat`")
+        return self
+
+    @property
+    def final(self) -> str:
+        """The stage whose model is exported."""
+        return "sft" if self.chat else "pretrain"
+
+    def as_file(self) -> dict[str, Any]:
+        """Every setting, as a recipe that gives this one again."""
+        return self.model_dump(mode="json", exclude={stage: set(filled) for stage, filled in HANDED_ON.items()})
+
+
+def load_recipe(source: str, assignments: Sequence[str] = (), options: Mapping[str, Any] | None = None) -> Recipe:
+    """`source` is a built-in name or a YAML file. `options` are dotted keys, and those that are None are not given."""
+    values = _read(source, Path(), [])
+    pairs = [(key, value) for key, value in (options or {}).items() if value is not None]
+    # An option for a stage must not bring to life one that the recipe leaves out.
+    pairs = [(key, value) for key, value in pairs if values.get("eval") or not key.startswith("eval.")]
+    for key, value in [*pairs, *map(parse_assignment, assignments)]:
+        for part in reversed(key.split(".", 2)):  # the names of sources may hold dots
+            value = {part: value}
+        values = _overlay(values, value)
+    data = values.get("data")
+    try:
+        return Recipe.model_validate(_expand(values, "$data", None if data is None else str(data)))
+    except ValidationError as error:
+        raise PapaganError(" ".join(explain(Recipe, fault) for fault in error.errors())) from None
+
+
+def _read(source: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
+    path = (BUILT_IN.get(source) or folder / Path(source).expanduser()).resolve()
+    if not path.is_file():
+        raise PapaganError(f"{source} is neither a YAML file nor one of the recipes: {', '.join(BUILT_IN)}.")
+    if path in chain:
+        raise PapaganError(f"{path} extends itself.")
+    stem = "".join(letter if letter.isalnum() or letter in "._" else "-" for letter in path.stem).lstrip(".-")
+    values = {"name": stem[:80] or "model"} | _expand(read_yaml(path), "$here", str(path.parent))
+    if isinstance(version := values.get("version"), int) and version > VERSION:
+        raise PapaganError(f"{path} is in recipe format {version}, from a newer Papağan. Upgrade to run it.")
+    if (parent := values.pop("extends", None)) is None:
+        return values
+    return _overlay(_read(str(parent), path.parent, [*chain, path]), values)
+
+
+def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = merge(under, over)
+    if isinstance(under.get("pretrain"), dict) and isinstance(over.get("pretrain"), dict):
+        merged["pretrain"] = merge(under["pretrain"], over["pretrain"], LENGTHS)
+    return merged
+
+
+def _expand(value: Any, variable: str, folder: str | None, depth: int = 0) -> Any:
+    """A variable counts only as a path's first part, so any other dollar sign is text."""
+    if depth > 5:  # deeper than any setting, and YAML's aliases can nest without end
+        return value
+    if isinstance(value, dict):
+        return {key: _expand(each, variable, folder, depth + 1) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_expand(each, variable, folder, depth + 1) for each in value]
+    if not isinstance(value, str) or value.partition("/")[0] != variable:
+        return value
+    if folder is None:
+        raise PapaganError(f"This recipe reads {value}. Name that folder with --data.")
+    return folder + value.removeprefix(variable)
