@@ -1,5 +1,6 @@
 """A real nginx on loopback, round the configuration files that we ship."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -39,8 +40,9 @@ def _listens(port):
 def nginx(folder, port, http):
     """`folder/access.log` gets the path and the replicas tried, for each request."""
     temporary = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    user = "user root;" if os.geteuid() == 0 else ""  # the default one may not exist
     (folder / "nginx.conf").write_text(
-        "daemon off; master_process off; pid nginx.pid; events {}\n"
+        f"{user} daemon off; master_process off; pid nginx.pid; events {{}}\n"
         f"http {{ {temporary} log_format tried '$uri $upstream_addr'; access_log access.log tried;\n{http}\n}}",
         encoding="utf-8",
     )

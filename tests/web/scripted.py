@@ -57,7 +57,7 @@ def _api(script):
             try:
                 yield event(delta={"content": body["messages"][-1]["content"]})
                 while script.endless:
-                    await asyncio.sleep(0.05)
+                    await asyncio.sleep(0.2)
                     yield event(delta={"content": " ve"})
                 if script.breaks:
                     yield 'data: {"error": {"message": "The device is gone."}}\n\n'

@@ -1,5 +1,6 @@
 """The page in a real browser, against an API that echoes the question and fails on request."""
 
+import httpx
 from playwright.sync_api import expect
 
 from tests.server.harness import wait_for
@@ -81,6 +82,7 @@ def test_stop_and_leaving_both_hang_up_on_the_api(script, visit):
     me.idle()
     wait_for(lambda: script.streams == 0)
     assert len(script.requests) == 1
+    expect(me.notice).to_have_count(0)
     kept = me.answers.inner_text()
 
     me.box.press("Enter")
@@ -111,9 +113,15 @@ def test_a_visitor_who_comes_early_loses_nothing(script, visit):
     expect(me.notice).to_have_text("The device is gone.")
 
 
-def test_the_conversation_outlives_a_broken_connection(script, visit):
+def test_the_conversation_outlives_a_refusal_and_a_broken_connection(script, visit):
     me = visit(script.url).ready()
     me.ask("Bir")
+    me.page.route("**/queue/join*", lambda route: route.fulfill(status=413, json={}), times=1)
+    me.send("Destan")
+    expect(me.notice).to_contain_text("çok uzun")
+    expect(me.box).to_have_value("Destan")
+    me.idle()
+
     me.page.route("**/queue/join*", lambda route: route.abort(), times=1)
     with me.page.expect_event("load"):
         me.send("Orada mısın?")
@@ -136,3 +144,18 @@ def test_a_base_model_on_a_phone_in_both_languages(script, visit):
     me.ready().tab("About")
     expect(me.page.locator("#about")).to_contain_text("1,279,887,360")
     expect(me.page.locator("#about")).to_contain_text("no safety training")
+
+
+def test_fifty_visitors_are_answered_at_once(script):
+    """Gradio's defaults would run one, and its thread limit forty."""
+    script.endless = True
+    with httpx.Client(base_url=script.url, trust_env=False) as client:
+        turn = next(each for each in client.get("/config").json()["dependencies"] if each["types"]["generator"])
+        data = ["Say", [], "", 0.7, 512, 40, 1, 0, 1, 0]
+        sessions = [{"fn_index": turn["id"], "session_hash": f"visitor{n}"} for n in range(50)]
+        for session in sessions:
+            session |= client.post("/gradio_api/queue/join", json=session | {"data": data}).json()
+        wait_for(lambda: script.streams == 50)
+        for session in sessions:
+            client.post("/gradio_api/cancel", json=session)
+    wait_for(lambda: script.streams == 0)

@@ -34,6 +34,7 @@ def proxied(model, tmp_path):
     with serving(model, web=True, api_key=KEY, root_path="/papagan") as api:
         port = free_port()
         location = shipped("subpath.conf", {"127.0.0.1:8000": f"127.0.0.1:{api.port}"})
+        location += "location = /favicon.ico { return 204; }"  # the site's own
         site = f"server {{ listen 127.0.0.1:{port} ssl; ssl_certificate cert; ssl_certificate_key key;\n{location}}}"
         with nginx(tmp_path, port, site):
             api.headers["Authorization"] = f"Bearer {KEY}"

@@ -46,7 +46,7 @@ def test_both_languages_have_the_same_words():
 @given(awkward)
 def test_no_text_becomes_an_element_that_runs_or_fetches(text):
     html = parts.question(EN, text) + parts.reply(EN, Answer(text)) + parts.notice(text)
-    html += parts.scored(EN, text, 0.5, [(text, 0.5, True)], False) + parts.pieces(EN, [(1, text, True)], 1, 1, 1)
+    html += parts.scored(EN, text, 0.5, [(text, True, 0.5)], False) + parts.pieces(EN, [(1, text, True)], 1, 1, 1)
     for tag, attributes in tags(html):
         assert tag not in ("script", "img", "a")
         assert not {"src", "href", "onerror"} & set(attributes)

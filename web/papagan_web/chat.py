@@ -21,7 +21,7 @@ class Chat:
                 template = f"${{value.map(message => message.html).join('')}}{parts.welcome(words)}"
                 self.messages = panel("messages", [], template, "chat.js")
                 self.notice = panel("chat-notice")
-                self._box = gr.Textbox(
+                box = gr.Textbox(
                     label=words["message"],
                     placeholder=words["ask"],
                     show_label=False,
@@ -34,14 +34,8 @@ class Chat:
             with gr.Column(scale=1, min_width=260), gr.Accordion(words["settings"], elem_classes="settings"):
                 self.sliders = controls.sliders(words)
                 system = gr.Textbox(lines=2, max_lines=6, elem_id="system", **words["system"])
-        controls.wire(
-            self._box,
-            self.messages,
-            self._turn,
-            words,
-            inputs=[self._box, self.messages, system, *self.sliders],
-            outputs=[self.messages, self.notice, self._box],
-        )
+        inputs = [box, self.messages, system, *self.sliders]
+        controls.wire(box, self.messages, self.notice, self._turn, inputs, words)
 
     async def _turn(
         self, event: gr.EventData, draft: str, before: list[dict[str, str]], system: str, *settings: float

@@ -1,6 +1,7 @@
 """The HTTP API, as the demo uses it."""
 
 import json
+import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,6 +11,7 @@ from typing import Any
 import httpx
 
 FRAME = 0.06  # seconds between redraws: a GPU writes faster than a browser draws
+ALL_FRAMES = 64  # redraws a second among all visitors: Gradio draws on the API's event loop
 
 
 class ApiError(Exception):
@@ -37,6 +39,7 @@ class Answer:
 
 class Api:
     def __init__(self, url: str, key: str | None) -> None:
+        self._open_now = 0
         self._http = httpx.AsyncClient(
             base_url=url,
             headers={"Authorization": f"Bearer {key}".encode()} if key else {},
@@ -62,14 +65,14 @@ class Api:
     async def generate(self, path: str, body: dict[str, Any]) -> AsyncGenerator[Answer, None]:
         """The growing answer, once a frame and at the end. Closing this hangs up, which cancels the request."""
         body = body | {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
-        start, drawn = time.monotonic(), 0.0
+        start, drawn = time.monotonic(), -math.inf
         async with self._open("POST", path, body) as response:
             answer = Answer(dropped=int(response.headers.get("X-Papagan-Dropped-Messages", 0)))
             async for line in response.aiter_lines():
                 if line.startswith("data: {"):
                     now = time.monotonic()
                     _take(answer, json.loads(line[6:]), now - start)
-                    if answer.text and not answer.finish and now - drawn >= FRAME:
+                    if answer.text and not answer.finish and now - drawn >= max(FRAME, self._open_now / ALL_FRAMES):
                         drawn = now
                         yield answer
         if answer.finish is None:
@@ -82,6 +85,7 @@ class Api:
 
     @asynccontextmanager
     async def _open(self, method: str, path: str, body: dict[str, Any] | None) -> AsyncIterator[httpx.Response]:
+        self._open_now += 1
         try:
             async with self._http.stream(method, path, json=body) as response:
                 if response.is_error:
@@ -90,6 +94,8 @@ class Api:
                 yield response
         except httpx.HTTPError as error:
             raise ApiError(0, str(error)) from error
+        finally:
+            self._open_now -= 1
 
 
 def _take(answer: Answer, chunk: dict[str, Any], elapsed: float) -> None:

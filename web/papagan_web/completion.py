@@ -11,7 +11,7 @@ import gradio as gr
 
 from papagan_web import controls
 from papagan_web.client import Api, ApiError
-from papagan_web.view import Words, explain, panel, parts, token_bytes
+from papagan_web.view import Words, explain, panel, parts, spelled, token_bytes
 
 ALTERNATIVES = 5
 
@@ -21,7 +21,7 @@ class Completion:
         self._api, self._words = api, words
         with gr.Row(elem_id="completion"):
             with gr.Column(scale=3, min_width=300):
-                self._box = gr.Textbox(
+                box = gr.Textbox(
                     words["opening"],
                     label=words["prompt"],
                     show_label=False,
@@ -35,9 +35,7 @@ class Completion:
                 status = panel("completion-notice")
             with gr.Column(scale=1, min_width=260), gr.Accordion(words["settings"], elem_classes="settings"):
                 self.sliders = controls.sliders(words, max_tokens=96)
-        controls.wire(
-            self._box, tokens, self._run, words, inputs=[self._box, *self.sliders], outputs=[tokens, status, self._box]
-        )
+        controls.wire(box, tokens, status, self._run, [box, *self.sliders], words)
 
     async def _run(self, event: gr.EventData, typed: str, *settings: float) -> AsyncIterator[tuple[Any, ...]]:
         prompt = str(picked["text"]) if (picked := controls.picked(event)) else typed
@@ -78,7 +76,7 @@ class Painter:
         known = [logprob for logprob, _ in self._held if logprob is not None]
         chance = math.exp(sum(known)) if len(known) == len(self._held) else None
         likeliest = sorted((self._held[0][1] or {}).items(), key=lambda item: -item[1])[:ALTERNATIVES]
-        others = [(other, math.exp(score), not other.startswith("bytes:")) for other, score in likeliest]
+        others = [(*spelled(other), math.exp(score)) for other, score in likeliest]
         if self._text:
             self.html.append(parts.scored(self._words, self._text, chance, others, self._prompt_left > 0))
         self._prompt_left -= len(self._text)

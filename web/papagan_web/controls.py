@@ -6,7 +6,7 @@ from typing import Any
 
 import gradio as gr
 
-from papagan_web.view import Words
+from papagan_web.view import Words, parts
 
 # API field: (least, most, step, value until the model's own default is known)
 _SLIDERS = {
@@ -48,8 +48,21 @@ def picked(event: gr.EventData) -> dict[str, Any] | None:
     return event._data or None
 
 
-def wire(box: gr.Textbox, panel: gr.HTML, run: Callable[..., Any], words: Words, **listener: Any) -> None:
-    """Start `run` from the box or the panel, one at a time, with a Stop button while it lasts."""
+def explain_refusals(event: Any, notice: gr.HTML, words: Words) -> None:
+    """Say why an event never started. Stop also counts as a failure, but leaves no status behind."""
+    causes = {401: "401", 413: "413", 503: "429", "other": "0"}  # Gradio's 503 is a full queue
+    notices = json.dumps({status: parts.notice(words["errors"][key], "error") for status, key in causes.items()})
+    choose = "return window.refusal ? notices[refusal] ?? notices.other : {__type__: 'update'}"
+    event.failure(None, outputs=notice, js=f"() => {{ const notices = {notices}; {choose} }}", **QUIET)
+
+
+def wire(
+    box: gr.Textbox, panel: gr.HTML, notice: gr.HTML, run: Callable[..., Any], inputs: list[Any], words: Words
+) -> None:
+    """Start `run` from the box or the panel, one at a time, with a Stop button while it lasts.
+
+    `run` yields the panel, the notice and the box.
+    """
 
     def show(submit: str | bool, stop: str | bool) -> dict[str, Any]:
         update = {"__type__": "update", "submit_btn": submit, "stop_btn": stop}
@@ -59,7 +72,8 @@ def wire(box: gr.Textbox, panel: gr.HTML, run: Callable[..., Any], words: Words,
     idle = show(box.submit_btn, False)
     triggers = [box.submit, panel.submit]
     gr.on(triggers, **show(False, words["stop"]))
-    running = gr.on(triggers, run, trigger_mode="once", **listener, **QUIET)
+    running = gr.on(triggers, run, inputs, [panel, notice, box], trigger_mode="once", **QUIET)
     running.success(**idle)
     running.failure(**idle)
+    explain_refusals(running, notice, words)
     box.stop(cancels=running, **idle)

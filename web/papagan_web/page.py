@@ -22,6 +22,8 @@ THEME = gr.themes.Base(
     body_background_fill="#f8f7f3",
     body_text_color_subdued="*neutral_500",
     input_background_fill="*block_background_fill",
+    input_background_fill_dark="*block_background_fill",
+    input_placeholder_color_dark="*neutral_400",
 )
 
 

@@ -5,8 +5,8 @@ import unicodedata
 import gradio as gr
 
 from papagan_web.client import Api, ApiError
-from papagan_web.controls import QUIET
-from papagan_web.view import Words, explain, panel, parts, token_bytes
+from papagan_web.controls import QUIET, explain_refusals
+from papagan_web.view import Words, explain, panel, parts, spelled
 
 MAX_DRAWN = 2000  # pieces; all are counted
 
@@ -19,19 +19,12 @@ def build(api: Api, words: Words, tab: gr.Tab) -> None:
             tokens = await api.tokenize(text)
         except ApiError as error:
             return explain(error, words)
-        pieces = [(token, *_shown(piece)) for token, piece in tokens[:MAX_DRAWN]]
+        pieces = [(token, *spelled(piece)) for token, piece in tokens[:MAX_DRAWN]]
         return parts.pieces(words, pieces, len(tokens), len(unicodedata.normalize("NFC", text)), len(text.split()))
 
     box = gr.Textbox(
         words["sample"], label=words["text"], show_label=False, container=False, lines=3, max_lines=10, elem_id="text"
     )
-    gr.on([tab.select, box.change], split, box, panel("pieces"), trigger_mode="always_last", **QUIET)
-
-
-def _shown(piece: str) -> tuple[str, bool]:
-    """The piece's text and True, or for part of a character its bytes in hex and False."""
-    data = token_bytes(piece)
-    try:
-        return data.decode(), True
-    except UnicodeDecodeError:
-        return data.hex(" ").upper(), False
+    result = panel("pieces")
+    splitting = gr.on([tab.select, box.change], split, box, result, trigger_mode="always_last", **QUIET)
+    explain_refusals(splitting, result, words)

@@ -17,6 +17,7 @@ from starlette.requests import Request
 from papagan_web.client import ApiError
 
 Words = dict[str, Any]
+_BYTES = "bytes:\\x"
 
 
 def asset(name: str) -> str:
@@ -58,9 +59,14 @@ def explain(error: ApiError, words: Words) -> str:
 
 def token_bytes(token: str) -> bytes:
     """The API spells a token that is only part of a character as `bytes:\\xe2\\x80`."""
-    if token.startswith("bytes:\\x"):
+    if token.startswith(_BYTES):
         return token.removeprefix("bytes:").encode().decode("unicode_escape").encode("latin-1")
     return token.encode()
+
+
+def spelled(token: str) -> tuple[str, bool]:
+    """The token's text and True, or for part of a character its bytes in hex and False."""
+    return (token_bytes(token).hex(" ").upper(), False) if token.startswith(_BYTES) else (token, True)
 
 
 def language_of(request: Request) -> str:
