@@ -1,6 +1,6 @@
 """`papagan eval` against lm-eval's `hf` back end: the same choices, and the time each takes.
 
-    python bench/evaluate.py DATA xcopa_tr:5:40 kobest_copa:5:12
+    python bench/evaluate_speed.py DATA xcopa_tr:5:40 kobest_copa:5:12
 
 Each case is lm-eval's task name, shots and items. DATA holds tr-eval/ and ko/kobest/. Both sides run float32 on the CPU
 and are timed from read items to scores, prompts and tokenising included. lm-eval gets the best of its batch sizes.
