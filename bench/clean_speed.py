@@ -1,6 +1,6 @@
 """The speed of `papagan clean`: against datatrove's stock chain, and on ten times the input.
 
-    python bench/clean_speed.py peer speeches.jsonl.xz     (needs `pip install spacy`)
+    python bench/clean_speed.py peer speeches.jsonl.xz     (the stock chain needs `pip install spacy "xxhash<4"`)
     python bench/clean_speed.py scale speeches.jsonl.xz
 
 Each figure is a whole command in a new process, start-up included.

@@ -173,7 +173,7 @@ def test_a_hub_data_set_up_to_a_size(tmp_path):
     ("options", "message"),
     [
         (["--lang", "fr"], "neither ko nor tr"),
-        (["--skip", "masks"], "--skip: Input should be 'language'"),
+        (["--skip", "masks"], "--skip cannot be masks. Input should be 'language'"),
         (["--length", "kitap"], "should read like"),
         (["--length", "kitap=500:600"], "of kitap .600. must be at least 4 times"),
         (["--text-field", "yazı"], "a.jsonl holds no text.*no field named yazı"),

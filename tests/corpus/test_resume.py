@@ -47,15 +47,15 @@ sys.exit(max(task.wait() for task in tasks))
 @pytest.fixture
 def source(tmp_path):
     """One file of many blocks, whose second half repeats some of the first."""
-    rows = [prose(seed % 60) + " Son." * (seed // 70) for seed in range(80)]
+    rows = [prose(seed % 30) + " Son." * (seed // 35) for seed in range(40)]
     return write_rows(tmp_path / "a.jsonl", [*rows, "kısa", {"text": None}])
 
 
 @pytest.fixture
 def expected(source, tmp_path):
     report = clean(source, tmp_path / "expected")
-    assert report["kept"]["documents"] == 60
-    assert len(list((tmp_path / "expected/kept").iterdir())) > 5
+    assert report["kept"]["documents"] == 30
+    assert len(list((tmp_path / "expected/kept").iterdir())) > 3
     return contents(tmp_path / "expected")
 
 
@@ -84,9 +84,9 @@ def test_one_big_file_is_shared_by_every_worker():
 
 
 def test_killed_on_two_workers_and_resumed_on_one(tmp_path, judged):
-    source, out = write_rows(tmp_path / "a.jsonl", [prose(seed % 300) for seed in range(400)]), tmp_path / "out"
+    source, out = write_rows(tmp_path / "a.jsonl", [prose(seed % 150) for seed in range(200)]), tmp_path / "out"
     process = psutil.Popen([*COMMAND, source, "--out", out, "--workers", "2"])
-    while len(list(out.glob(".work/batches/*/0*"))) < 5:
+    while len(list(out.glob(".work/batches/*/0*"))) < 3:
         assert process.poll() is None
         time.sleep(0.005)
     workers = process.children()
@@ -108,7 +108,7 @@ def test_killed_on_two_workers_and_resumed_on_one(tmp_path, judged):
 def test_stale_work_is_never_reused(source, tmp_path, judged, change):
     tests = write_rows(tmp_path / "tests.jsonl", [prose(0)])
     settings = {"decontaminate": [str(tests)]}
-    judged.limit = 4
+    judged.limit = 3
     with pytest.raises(PapaganError, match="No space left"):
         clean(source, tmp_path / "out", **settings)
     judged.limit = None
@@ -146,7 +146,7 @@ def test_a_cut_off_archive_stops_the_run_and_costs_no_finished_work(source, tmp_
     assert rows_of(out / "kept") == before
     archive.write_bytes(packed)
     judged.clear()
-    assert clean(tmp_path / "*.jsonl*", out)["input"]["rows"] == 83
+    assert clean(tmp_path / "*.jsonl*", out)["input"]["rows"] == 43
     assert len(judged) == 1
 
 

@@ -95,3 +95,10 @@ def test_a_long_text_file_comes_in_whole_paragraphs(monkeypatch):
     assert len(documents) > 5
     assert "".join(document.text for document in documents) == text
     assert all(document.text.startswith(f"Paragraf {document.line // 3}\n") for document in documents)
+
+
+def test_a_page_may_be_long_but_not_endlessly_deep():
+    [document] = read_documents([make("a.html", "<div><p>Bir söz.<br></div>" * 5000)])
+    assert document.text.count("Bir söz.") == 5000
+    with pytest.raises(PapaganError, match="more than 4,000 deep"):
+        list(read_documents([make("a.html", "<div>" * 5000)]))

@@ -179,3 +179,8 @@ def test_a_data_set_is_filtered_and_stops_at_its_size(tmp_path):
 def test_the_readers_are_light():
     code = "import sys, papagan_training.readers; sys.exit(bool({'torch', 'datatrove', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_endless_stray_quotes_are_refused(tmp_path):
+    with pytest.raises(PapaganError, match="too many unbalanced quotes"):
+        read(tmp_path / "a.csv", "soru,yanıt\na,b\n" + 'a","b\n' * 2000, on_broken=lambda row: None)

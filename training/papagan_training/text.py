@@ -1,7 +1,8 @@
 """Letter case and words, as Turkish needs them."""
 
 import re
-import unicodedata
+
+from papagan.tokenizer import clean_text
 
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)*")
 
@@ -11,7 +12,7 @@ def fold(text: str) -> str:
 
     Other marks stay, so `şık` and `sık` remain two words.
     """
-    text = unicodedata.normalize("NFC", text).replace("İ", "i").replace("I", "ı").lower()
+    text = clean_text(text).replace("İ", "i").replace("I", "ı").lower()
     # Software that ignores Turkish lowers İ to i and a combining dot.
     return _plain_apostrophes(text.replace("i\u0307", "i"))
 

@@ -1,6 +1,5 @@
 """`papagan clean`."""
 
-import json
 import logging
 import re
 from pathlib import Path
@@ -45,42 +44,37 @@ def clean(
     as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Repair, filter, deduplicate and mask raw text. Run it again to resume."""
-    from pydantic import ValidationError
-
+    from papagan_training.command import from_options, print_json
     from papagan_training.corpus.settings import CleanSettings
 
-    given = {
-        "inputs": inputs,
-        "lang": lang,
-        "text_field": text_field,
-        "encoding": encoding,
-        "group_by": group_by,
-        "min_chars": min_chars,
-        "max_chars": max_chars,
-        "lengths": dict(map(_parse_length, length or [])),
-        "min_quality": min_quality,
-        "similarity": similarity,
-        "decontaminate": decontaminate or [],
-        "skip": skip or [],
-        "executor": executor,
-        "workers": workers,
-        "ray_address": ray_address,
-        "slurm": {name.lstrip("-"): value for name, _, value in (option.partition("=") for option in slurm or [])},
-    }
-    try:
-        settings = CleanSettings.model_validate(given)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        option = (
-            "--" + str(fault["loc"][0]).replace("_", "-").replace("lengths", "length") if fault["loc"] else "Lengths"
-        )
-        raise PapaganError(f"{option}: {fault['msg'].removeprefix('Value error, ')}.") from None
+    settings = from_options(
+        CleanSettings,
+        inputs=inputs,
+        lang=lang,
+        text_field=text_field,
+        encoding=encoding,
+        group_by=group_by,
+        min_chars=min_chars,
+        max_chars=max_chars,
+        lengths=dict(map(_parse_length, length or [])),
+        min_quality=min_quality,
+        similarity=similarity,
+        decontaminate=decontaminate,
+        skip=skip,
+        executor=executor,
+        workers=workers,
+        ray_address=ray_address,
+        slurm={name.lstrip("-"): value for name, _, value in (option.partition("=") for option in slurm or [])},
+    )
     with needs_extra("train"):
         from papagan_training.corpus.run import clean_corpus
     report = clean_corpus(settings, out)
     for row in report["broken_rows"][:_BROKEN_SHOWN]:
         logger.warning("Broken row: %(file)s, line %(line)d: %(reason)s.", row)
-    print(json.dumps(report, indent=2) if as_json else _summary(report, out))
+    if as_json:
+        print_json(report)
+    else:
+        print(_summary(report, out))
     if not report["kept"]["documents"]:
         logger.warning("Nothing was kept. Is --lang %s right? The report shows what each rule dropped.", lang)
 

@@ -92,7 +92,9 @@ class Runner:
         finally:
             (launch / "running").unlink(missing_ok=True)
         for error in sorted(launch.glob("error-*")):
-            raise PapaganError(error.read_text(encoding="utf-8"))
+            message = error.read_text(encoding="utf-8")
+            shutil.rmtree(launch, ignore_errors=True)  # The message may quote the input, unmasked.
+            raise PapaganError(message)
         if not all(map(done, units)):
             raise PapaganError(
                 f"Some workers stopped early; their logs are in {launch}. Every machine must see the inputs and --out "

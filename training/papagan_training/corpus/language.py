@@ -1,6 +1,7 @@
 """A language's settings, read from `languages/CODE.yaml` or from the user's own file."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -78,6 +79,7 @@ def load_language(name: str) -> Language:
     return _load(path, Language)
 
 
+@cache
 def load_shared_masks() -> SharedMasks:
     return _load(FOLDER / "masks.yaml", SharedMasks)
 

@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
 from rich.progress import Progress
+
+from papagan_training import command
 
 logger = logging.getLogger(__name__)
 _LOG_EVERY = 60
@@ -16,7 +17,6 @@ _LOG_EVERY = 60
 @contextmanager
 def progress(label: str, total: int | None, done: Callable[[], int]) -> Iterator[None]:
     """Poll `done` while the block runs. `total` may be a guess. Without a terminal, log a line a minute."""
-    console = Console(stderr=True)
     finished = threading.Event()
 
     def poll(bar: Progress) -> None:
@@ -28,11 +28,12 @@ def progress(label: str, total: int | None, done: Callable[[], int]) -> Iterator
             # Counting files on a shared disk can be slow.
             pause = max(0.5, 20 * (time.monotonic() - started))
             bar.update(task, completed=count, total=total and max(total, count + 1))
-            if not console.is_terminal and started - logged > _LOG_EVERY and (left := bar.tasks[0].time_remaining):
+            if bar.disable and started - logged > _LOG_EVERY and (left := bar.tasks[0].time_remaining):
                 logger.info("%s: %.0f%%, about %.0f min left.", label, bar.tasks[0].percentage, left / 60)
                 logged = started
 
-    with Progress(console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600) as bar:
+    with command.progress() as bar:
+        bar.speed_estimate_period = 600  # A large block takes many seconds.
         thread = threading.Thread(target=poll, args=(bar,), daemon=True)
         thread.start()
         try:

@@ -2,9 +2,9 @@
 
 import html
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 
+from papagan.tokenizer import clean_text
 from papagan_training.readers.pages import last_break
 from papagan_training.text import fold
 
@@ -67,7 +67,7 @@ def repair(text: str, boilerplate: Sequence[str] = ()) -> str:
     for clue, pattern, replacement in _MARKDOWN:
         if clue in text:
             text = pattern.sub(replacement, text)
-    text = unicodedata.normalize("NFC", _SPACES.sub(" ", text))
+    text = clean_text(_SPACES.sub(" ", text))
     lines = (line.strip(" ") for line in text.split("\n"))
     text = "\n".join(line for line in lines if not _is_boilerplate(line, boilerplate))
     return _RUN.sub(r"\1\1\1", _BLANK_LINES.sub("\n\n", text)).strip()

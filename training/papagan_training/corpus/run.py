@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import uuid
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
@@ -93,7 +94,7 @@ class _Run:
         for folder in [*self.plan.work.glob("runs/*"), *self.plan.work.glob("batches/*")]:
             if folder not in current:
                 # Renamed first, so that a half-deleted folder is never taken for finished work.
-                shutil.rmtree(folder.rename(folder.with_name(folder.name + "-old")), ignore_errors=True)
+                shutil.rmtree(folder.rename(folder.with_name(uuid.uuid4().hex)), ignore_errors=True)
 
     def index_tests(self, tests: list[Input]) -> None:
         if tests and not self.plan.test_index.exists():

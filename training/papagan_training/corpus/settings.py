@@ -50,5 +50,5 @@ class CleanSettings(BaseModel):
             least, most = self.limits(source)
             if most < 4 * least:
                 whose = f" of {source}" if source else ""
-                raise ValueError(f"the longest length{whose} ({most}) must be at least 4 times the shortest ({least})")
+                raise ValueError(f"The longest length{whose} ({most}) must be at least 4 times the shortest ({least})")
         return self

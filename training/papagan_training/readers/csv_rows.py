@@ -7,11 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from papagan.errors import PapaganError
 from papagan_training.readers.row import BrokenRow, Columns, Row
 from papagan_training.readers.streams import MAX_RECORD, open_text, read_lines
 from papagan_training.readers.tables import HEAD_ROWS, Record, filled, find_header, table_rows
 
 SEPARATORS = ",;\t|"
+# Lines that may be parsed again after stray quotes, beyond ten times the file; without a limit the time is quadratic.
+_FREE_REREADS = 200_000
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*$', re.IGNORECASE)
 
 
@@ -29,7 +32,10 @@ def csv_rows(path: Path, columns: Columns, encoding: str, header: Sequence[str] 
         grid = _grid(head, separator)
         index = find_header(grid, columns) if header is None else None
         padded = index is not None and any(cell.startswith(" ") for cell in grid[index][1:])
-        yield from table_rows(_records(chain(head, lines), separator, padded), columns, header, str(path))
+        try:
+            yield from table_rows(_records(chain(head, lines), separator, padded), columns, header, str(path))
+        except csv.Error:
+            raise PapaganError(f"{path} has too many unbalanced quotes to tell where its rows end.") from None
 
 
 def _grid(lines: list[str], separator: str) -> list[list[str]]:
@@ -61,7 +67,7 @@ def _records(lines: Iterable[str], separator: str, padded: bool = False) -> Iter
             taken.append(line)
             yield line
 
-    number = 1
+    number, reread, furthest = 1, 0, 0
     while True:
         try:
             for cells in csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=padded):
@@ -70,6 +76,9 @@ def _records(lines: Iterable[str], separator: str, padded: bool = False) -> Iter
                 taken.clear()
             return
         except csv.Error:
+            reread, furthest = reread + len(taken), max(furthest, number + len(taken))
+            if reread > _FREE_REREADS + 10 * furthest:
+                raise
             # Most TSV files do not quote at all, so there a quote that does not parse is part of the text.
             literal = taken[0].rstrip("\n").split(separator)
             yield number, literal if separator == "\t" else "a quoted cell is not closed where it ends"

@@ -2,12 +2,21 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
 from papagan.errors import PapaganError, needs_extra
 from papagan_training.readers.streams import MAX_RECORD, codec, open_bytes, open_text, wrong_encoding
 
 TEXT_PIECE = 2**20
+# Parsing takes time quadratic in the depth. Browsers stop nesting at 512.
+MAX_DEPTH = 4000
+# Tags that have no end tag, or need none, do not nest.
+_NESTING_TAG = re.compile(
+    r"<(/?)(?!(?:area|base|br|col|dd|dt|embed|hr|img|input|li|link|meta|option|p|path|source|t[dhr]|wbr)\b)"
+    r"[a-z][^<>]{0,2000}+(?<!/)>",
+    re.IGNORECASE,
+)
 _CHARSET = re.compile(rb"""<(?:meta[^>]{0,200}charset|\?xml[^>]{0,50}encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 
 
@@ -48,4 +57,13 @@ def page_text(path: Path, encoding: str) -> str:
         markup = content.decode(codec(encoding))
     except UnicodeError:
         raise wrong_encoding(path, encoding) from None
+    if _depth(markup) > MAX_DEPTH:
+        raise PapaganError(f"{path} nests its elements more than {MAX_DEPTH:,} deep.")
     return str(extract_plain_text(markup, main_content=True, list_bullets=False, alt_texts=False))
+
+
+def _depth(markup: str) -> int:
+    if markup.count("<") <= MAX_DEPTH:
+        return 0
+    steps = (-1 if closing else 1 for closing in _NESTING_TAG.findall(markup))
+    return max(accumulate(steps, lambda depth, step: max(0, depth + step), initial=0))

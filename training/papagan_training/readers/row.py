@@ -50,7 +50,7 @@ def _place(file: str, line: int, sheet: str | None) -> str:
 @lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """Equal for names that differ in case, accents, spaces or punctuation: `Yanıt`, `YANIT:` and ` yanit`."""
-    letters = unicodedata.normalize("NFKD", fold(name).replace("ı", "i"))
+    letters = unicodedata.normalize("NFKD", fold(name[:200]).replace("ı", "i"))
     return "".join(filter(str.isalnum, letters))
 
 
