@@ -59,7 +59,7 @@ def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
             documents = texts([model.chat_prompt("List three people as JSON.")] * 4, json_schema=PEOPLE, max_tokens=200)
             print(
                 f"dry_multiplier {multiplier}: repeated 4-grams {statistics.mean(map(repeated_share, sampled)):.3f}; "
-                f"exact copies of each name {copies}; items in each JSON answer {[len(json.loads(d)) for d in documents]}",
+                f"exact copies of each name {copies}; items in each JSON {[len(json.loads(d)) for d in documents]}",
                 flush=True,
             )
 

@@ -135,9 +135,7 @@ def second_turn(model: object) -> None:
             ).first_token_ms
             for messages in (chat, longer)
         )
-    print(
-        f"  1,500-token chat: first token after {first:.0f} ms cold, {second:.0f} ms in the second turn ({first / second:.0f}×)"
-    )
+    print(f"  1,500 tokens: first token {first:.0f} ms cold, {second:.0f} ms in turn two ({first / second:.0f}×)")
 
 
 def main() -> None:

@@ -52,10 +52,12 @@ def cpu_has(*features: str) -> bool:
 
 
 def usable_cores() -> int:
-    """Physical cores, less what affinity or a container's quota withholds: threads beyond them only spin."""
+    """Physical cores, less what affinity, OMP_NUM_THREADS or a container's quota withholds. More threads only spin."""
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        cores = min(cores, max(1, int(asked)))
     if quota := _cgroup_numbers("cpu.max"):
         cores = min(cores, math.ceil(quota[0] / quota[1]))
     return cores

@@ -12,7 +12,6 @@ DTYPES = ("auto", "float32", "bfloat16", "float16")
 class Options:
     device: str = "auto"  # or cpu, mps, cuda, cuda:N
     dtype: str = "auto"  # one of DTYPES; a GGUF keeps its own
-    quantize: str | None = None  # "int8": weights and activations of a model folder, on an x86 CPU
     gpu_memory: float = 0.9  # the share of the GPU's memory that weights and cache may take
     max_context: int | None = None  # None: the model's own, up to 8,192
     max_sequences: int = 64  # requests that run at once
@@ -25,10 +24,6 @@ class Options:
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise PapaganError(f"--dtype is one of {', '.join(DTYPES)}, not '{self.dtype}'.")
-        if self.quantize not in (None, "int8"):
-            raise PapaganError(
-                f"--quantize is int8, not '{self.quantize}'. For other types, convert the model to GGUF."
-            )
         if not 0 < self.gpu_memory <= 1:
             raise PapaganError(f"--gpu-memory is a share between 0 and 1, not {self.gpu_memory}.")
         for name, least in (

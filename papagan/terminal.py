@@ -26,16 +26,13 @@ def chat(
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
-    quantize: Annotated[str | None, typer.Option(help="int8, on an x86 CPU.")] = None,
     chat_template: Annotated[str | None, typer.Option(help="A Jinja file, or 'papagan'.")] = None,
 ) -> None:
     """Chat in the terminal. /new starts again, Ctrl-C stops an answer, Ctrl-D leaves."""
     from papagan.api import load
     from papagan.chat import Message
 
-    with load(
-        model, device=device, dtype=dtype, quantize=quantize, chat_template=chat_template, max_sequences=1
-    ) as loaded:
+    with load(model, device=device, dtype=dtype, chat_template=chat_template, max_sequences=1) as loaded:
         loaded.request(loaded.chat_prompt("?"), temperature=temperature)  # refuse now, not after the first question
         print(f"{loaded.info}\n/new starts again, Ctrl-C stops an answer, Ctrl-D leaves.", file=sys.stderr)
         opening = [Message("system", system)] if system else []

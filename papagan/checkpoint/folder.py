@@ -1,5 +1,6 @@
 """The weights of a model folder (the Hugging Face layout): a strict reader and a writer."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -102,6 +103,7 @@ def save_model(folder: Path, config: PapaganConfig, weights: Mapping[str, Tensor
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in to_stored(config, weights)}
         save_file(tensors, draft / WEIGHTS, metadata={"format": "pt"})
         write_description(draft, config, weights["embed.weight"].dtype, assets)
+        shutil.copymode(draft / "config.json", draft / WEIGHTS)  # safetensors leaves its file to the owner alone
 
 
 def write_description(folder: Path, config: PapaganConfig, dtype: torch.dtype, assets: Assets) -> None:

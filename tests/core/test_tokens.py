@@ -139,5 +139,5 @@ def test_typed_markers_stay_text_even_across_messages(smollm_assets, texts):
 
 @pytest.mark.parametrize("source", ["{{ raise_exception('no system') }}", "{{ messages.__class__.__mro__ }}"])
 def test_a_template_can_refuse_but_not_leave_its_sandbox(tiny_tokenizer, source):
-    with pytest.raises(RequestError, match="no system|unsafe"):
+    with pytest.raises(RequestError, match=r"no system|unsafe"):
         JinjaTemplate(source, load_tokenizer(tiny_tokenizer)).prompt([Message("user", "a")])

@@ -39,7 +39,7 @@ class TorchBackend:
         config = read_config(folder)
         context = choose_context(config.context, options)
         step_tokens = max(2048 if on_cuda else 256, options.max_sequences)
-        torch.set_num_threads(options.threads or min(usable_cores(), torch.get_num_threads()))
+        torch.set_num_threads(options.threads or usable_cores())
         if on_cuda:
             torch.cuda.set_device(device)
 

@@ -118,7 +118,7 @@ def rotate_and_cache(
         dims = tl.arange(0, BLOCK)
         inside = dims < DIM
         source = qkv + (row * (HEADS + 2 * KV_HEADS) + head) * DIM
-        turns = (dims < 2 * HALF) & (head < HEADS + KV_HEADS)
+        turns = dims < tl.where(head < HEADS + KV_HEADS, 2 * HALF, 0)
         angle = position * HALF + dims % HALF
         partner = tl.load(source + tl.where(dims < HALF, dims + HALF, dims - HALF), turns, 0.0).to(tl.float32)
         values = tl.load(source + dims, inside, 0.0).to(tl.float32) * tl.load(cos + angle, turns, 1.0)
