@@ -80,7 +80,7 @@ def train(job: Job, out: Path) -> Result:
         last = next(reversed(list_checkpoints(out)), None)
         if (out / RESULT).exists() and (out / "model/config.json").exists():
             _say(world, f"{out} is finished already.")
-            return _result(out, job, read_json(out / RESULT))
+            return _result(out, job)
         if last is None or not (last.step == job.steps or last.state["stopped"]):
             if any(out.glob("model/*")) or (out / "adapter").exists():
                 raise PapaganError(f"{out} holds a model, but its run is not finished. Move that model away first.")
@@ -90,7 +90,7 @@ def train(job: Job, out: Path) -> Result:
         with world.together():
             if world.first:
                 _finish(out, job)
-        return _result(out, job, read_json(out / RESULT))
+        return _result(out, job)
 
 
 def _take_steps(job: Job, plan: Plan, world: World, out: Path, last: Checkpoint | None) -> None:
@@ -169,7 +169,9 @@ def _finish(out: Path, job: Job) -> None:
     write_json(out / RESULT, totals | {"best_step": best.step, **reading, "stopped": state.stopped})
 
 
-def _result(out: Path, job: Job, record: dict[str, Any]) -> Result:
+def _result(out: Path, job: Job) -> Result:
+    list(out.iterdir())  # an NFS client would go on believing that the file is absent, until it opens the folder
+    record = read_json(out / RESULT)
     return Result(model=str(out / "model"), adapter=str(out / "adapter") if job.tuning else None, **record)
 
 
@@ -204,6 +206,7 @@ def _explaining(out: Path) -> Iterator[None]:
 def _catching_signals() -> Iterator[list[int]]:
     """SIGTERM and Ctrl-C let the step end and be saved. A second Ctrl-C does not wait."""
     caught: list[int] = []
+    when: list[float] = []
 
     def note(number: int, _: object) -> None:
         # torchrun passes on the terminal's Ctrl-C, so its workers get two for one.
@@ -212,7 +215,6 @@ def _catching_signals() -> Iterator[list[int]]:
         caught.append(number)
         when.append(time.monotonic())
 
-    when: list[float] = []
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, note) for number in numbers}
     try:

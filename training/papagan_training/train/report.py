@@ -40,7 +40,7 @@ def describe_plan(plan: Plan) -> str:
     lines = {
         "Parameters": f"{plan.parameters:,}{trained}",
         "Steps": f"{plan.steps:,} ({plan.tokens:,} tokens), peak learning rate {plan.lr:.2g}",
-        "Device": f"{f'{plan.processes} × ' * (plan.processes > 1)}{plan.device}, {', '.join(ways)}",
+        "Device": f"{f'{plan.processes} processes on ' * (plan.processes > 1)}{plan.device}, {', '.join(ways)}",
         "Memory": f"about {plan.memory / 1e9:.1f} GB of {plan.free_memory / 1e9:.1f} GB free, "
         f"with micro-batches of {plan.micro_batch_tokens:,} tokens",
         "Time": f"about {clock(plan.seconds)}",

@@ -264,6 +264,3 @@ def _keys(kind: type[BaseModel]) -> list[str]:
             if isinstance(inner, type) and get_origin(inner) is None and issubclass(inner, BaseModel):
                 keys += [f"{name}.{key}" for key in _keys(inner)]
     return keys
-
-
-_LENGTHS, _assignment, _explain = LENGTHS, parse_assignment, explain

@@ -53,6 +53,8 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
     if (max_length := settings.max_length or min(config.context, 4096)) > config.context:
         raise PapaganError(f"max_length ({max_length:,}) is more than the model's context ({config.context:,}).")
     examples, files = _read(sources, template, max_length, settings)
+    if (highest := max(int(example.ids.max()) for example in examples)) >= config.vocab_size:
+        raise PapaganError(f"The tokenizer of {model} gives id {highest:,}, for which the model has no embedding.")
     train_rows, held_out = hold_out(examples, settings.validation_share)
     chats = ChatData(train_rows, held_out, assets.tokenizer, settings.batch_size, settings.seed)
     logger.info("Training on %s rows, validating on %s.", f"{len(train_rows):,}", f"{len(held_out):,}")
