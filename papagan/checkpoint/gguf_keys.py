@@ -2,6 +2,8 @@
 
 VERSION_KEY = "papagan.format_version"
 FORMAT_VERSION = 1  # of our own keys, which start with "papagan."
+# SentencePiece's normalisation table in base64. llama.cpp hands out no arrays, and has no use for this one.
+CHARSMAP_KEY = "papagan.tokenizer.charsmap"
 # The fields of `Sampling` for which llama.cpp has a key. Any other is stored as JSON text under OWN_SAMPLING.
 SAMPLING_KEYS = {
     "temperature": "general.sampling.temp",

@@ -1,5 +1,6 @@
 """A tokenizer as the entries of a GGUF."""
 
+import base64
 import json
 import re
 from pathlib import Path
@@ -10,6 +11,7 @@ from gguf import GGUFWriter, TokenType
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokenizers import Regex, pre_tokenizers
 
+from papagan.checkpoint.gguf_keys import CHARSMAP_KEY
 from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.tokenizer import Tokenizer
@@ -53,8 +55,9 @@ def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, rows: int) -> None:
     writer.add_token_types(types)
     writer.add_add_bos_token(tokenizer.add_bos)
     writer.add_add_eos_token(False)
-    if tokenizer.bos_id is not None:
-        writer.add_bos_token_id(tokenizer.bos_id)
+    # Without one, llama.cpp takes a fixed id, which may be a comma here.
+    if (start := tokenizer.eos_id if tokenizer.bos_id is None else tokenizer.bos_id) is not None:
+        writer.add_bos_token_id(start)
 
 
 def _merges(raw: dict[str, Any]) -> list[list[str]]:
@@ -114,10 +117,11 @@ def _add_sentencepiece(
             "The tokenizer has no byte fallback, so llama.cpp would crash at the first character outside its "
             "vocabulary. Keep this model as a folder."
         )
+    # llama.cpp applies neither of these to this kind of vocabulary, but our own reader does.
     if model.normalizer_spec.precompiled_charsmap and (raw is None or '"Precompiled"' in json.dumps(raw["normalizer"])):
-        # llama.cpp does not apply these to this kind of vocabulary, but our own reader does.
-        writer.add_precompiled_charsmap(model.normalizer_spec.precompiled_charsmap)
-        writer.add_remove_extra_whitespaces(model.normalizer_spec.remove_extra_whitespaces)
+        writer.add_string(CHARSMAP_KEY, base64.b64encode(model.normalizer_spec.precompiled_charsmap).decode())
+    if tokenizer.encode("a  b") == tokenizer.encode("a b"):
+        writer.add_remove_extra_whitespaces(True)
     writer.add_tokenizer_model("llama")
     writer.add_tokenizer_pre("default")
     writer.add_token_scores(scores)

@@ -77,7 +77,7 @@ def quantise(source: Path, out: Path, kind: str) -> None:
     from papagan.libllama import last_errors, llama
 
     settings = llama.llama_model_quantize_default_params()
-    settings.ftype = int(_file_type(kind))
+    settings.ftype, settings.nthread = int(_file_type(kind)), torch.get_num_threads()
     if llama.llama_model_quantize(os.fsencode(source), os.fsencode(out), ctypes.byref(settings)):
         raise PapaganError(f"llama.cpp could not write {kind} ({last_errors()}).")
 

@@ -1,5 +1,6 @@
 """The vocabulary, chat template and sampling defaults inside a GGUF."""
 
+import base64
 import ctypes
 import json
 import weakref
@@ -10,7 +11,7 @@ from sentencepiece import SentencePieceNormalizer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from papagan.chat import ASSISTANT_ID, USER_ID, PapaganTemplate
-from papagan.checkpoint.gguf_keys import FORMAT_VERSION, OWN_SAMPLING, SAMPLING_KEYS, VERSION_KEY
+from papagan.checkpoint.gguf_keys import CHARSMAP_KEY, FORMAT_VERSION, OWN_SAMPLING, SAMPLING_KEYS, VERSION_KEY
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.libllama import llama, open_model, read_metadata
@@ -80,10 +81,7 @@ class GgufTokenizer(Tokenizer):
             setattr(trainer, name, "" if number is None else self.pieces[number])
         normalizer.remove_extra_whitespaces = self.metadata.get("tokenizer.ggml.remove_extra_whitespaces") == "true"
         if VERSION_KEY in self.metadata:
-            from gguf import GGUFReader  # llama.cpp does not hand out arrays
-
-            if table := GGUFReader(self.path).get_field("tokenizer.ggml.precompiled_charsmap"):
-                normalizer.precompiled_charsmap = bytes(table.contents())
+            normalizer.precompiled_charsmap = base64.b64decode(self.metadata.get(CHARSMAP_KEY, ""))
         elif not trainer.byte_fallback and "\n" not in self.pieces:
             # No way to spell a line break: the mark of SentencePiece's default normaliser, which makes it a space.
             normalizer.ParseFromString(SentencePieceNormalizer(rule_name="nmt_nfkc").serialized_normalizer_spec())
@@ -104,7 +102,7 @@ def read_gguf_vocabulary(path: Path) -> tuple[Tokenizer, str | None, dict[str, A
         raise PapaganError(f"{path} has format version {metadata[VERSION_KEY]}. Upgrade Papağan to open it.")
     template = metadata.get("tokenizer.chat_template")
     published = own.is_sentencepiece and not template and _is_published_papagan(own)
-    normalises = metadata.get("tokenizer.ggml.remove_extra_whitespaces") == "true"
+    normalises = CHARSMAP_KEY in metadata or metadata.get("tokenizer.ggml.remove_extra_whitespaces") == "true"
     tokenizer: Tokenizer = own
     # llama.cpp aborts the process on a character that it cannot spell, and never normalises.
     if own.is_sentencepiece and (published or normalises or Piece.BYTE not in own.types):

@@ -184,14 +184,16 @@ def test_unrecorded_alpha_is_asked_for(tmp_path, default_tokenizer, trained):
 
 def test_a_map_places_drops_and_sets(tmp_path, default_tokenizer, trained):
     state = renamed(trained.state_dict(), ("attention.wq", "dikkat.soru")) | {"adim": torch.zeros(1)}
-    folder = save(tmp_path / "model", default_tokenizer, state)
+    folder = save(tmp_path / "model", default_tokenizer, state, {"depth": "shallow", "norm": "RMSNorm (pre-norm)"})
     with pytest.raises(PapaganError, match=r"adim \[1\].*layers.0.dikkat.soru.weight.*--map"):
         locate(folder)
     tensors = {"layers.*.dikkat.soru.weight": "blocks.*.attn.q.weight", "adim": None}
-    with pytest.raises(PapaganError, match="heads is not recorded"):
+    with pytest.raises(PapaganError, match=r"depth should be a number.*ignore"):
         with_map(folder, {"tensors": tensors})
+    with pytest.raises(PapaganError, match="number of heads"):
+        with_map(folder, {"tensors": tensors, "ignore": ["depth"]})
     config = {"heads": 4, "rope_base": 1000, "norm_eps": 1e-6}
-    out = with_map(folder, {"tensors": tensors, "config": config, "template": "none"})
+    out = with_map(folder, {"tensors": tensors, "ignore": ["depth"], "config": config, "template": "none"})
     assert_same(out, trained)
     assert read_assets(out).template is None
 

@@ -46,5 +46,6 @@ def _import(folder: Path, target: Path) -> None:
     from papagan.checkpoint.importer.source import write_folder
 
     source = read_foreign(folder)
+    log.info("  Writing the model folder and reading it back.")
     with write_aside(target) as draft:
         write_folder(draft, source)

@@ -11,7 +11,7 @@ from papagan.files import read_json
 
 PUBLISHED = "SutskeverFanBoy/papagan_1.3b"
 _USUAL_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
-_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
+_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", "model.bin")
 _NOT_THE_MODEL = re.compile(r"adapter_model|training_args|optim|scheduler|rng_state|model_states|-\d{5}-of-")
 _HOME_MADE_TYPE = re.compile(r"papa[gğ]an|custom", re.IGNORECASE)
 _LLAMA_LIKE = ("llama", "mistral", "qwen2", "qwen3")
@@ -49,7 +49,7 @@ def weight_files(folder: Path) -> list[Path]:
     for name in _USUAL_WEIGHTS:
         if (folder / name).is_file():
             return [folder / name]
-    files = (path for path in sorted(folder.iterdir()) if path.suffix in _WEIGHT_SUFFIXES and path.is_file())
+    files = (path for path in sorted(folder.iterdir()) if path.name.endswith(_WEIGHT_SUFFIXES) and path.is_file())
     return [path for path in files if not _NOT_THE_MODEL.search(path.name)]
 
 

@@ -32,13 +32,13 @@ def read_foreign(folder: Path, overrides: Overrides | None = None) -> Source:
     stored = read_stored(_one_file(folder, "weights", overrides.weights, weight_files(folder)))
     raw = raw_config(folder)
     beside = [read_json(path) for name in ("params.json", "adapter_config.json") if (path := folder / name).exists()]
-    settings = Settings(raw, stored.settings, *beside)
+    settings = Settings(raw, stored.settings, *beside, ignore=overrides.ignore)
     placed = place(stored.tensors, overrides)
     _merge_lora(placed, settings.get("lora_alpha") if overrides.lora_alpha is None else overrides.lora_alpha, notes)
-    standard = standard_config(raw)
+    standard = standard_config({key: value for key, value in raw.items() if key not in overrides.ignore})
     tied = _tie(placed, overrides.config.get("tied", settings.get("tied")), forced="tied" in overrides.config)
     config = standard or infer_config(placed.tensors, settings, overrides.config, notes)
-    config = replace(config, **overrides.config | {"tied": tied})
+    config = replace(replace(config, **overrides.config), tied=tied)
     as_transformers = "self_attn.q_proj" in placed.keys.get("blocks.0.attn.q.weight", "")
     if standard and as_transformers and not is_published(folder):
         overrides = replace(overrides, rope=overrides.rope or "half")

@@ -10,7 +10,7 @@ from papagan.files import read_json
 
 HINT = "in a file for `papagan convert MODEL OUT --map FILE`"
 CONFIG_FIELDS = {"heads": int, "context": int, "rope_base": int | float, "norm_eps": int | float, "tied": bool}
-_TYPES = {"config": dict, "tensors": dict, "lora_alpha": int | float}
+_TYPES = {"config": dict, "tensors": dict, "ignore": list, "lora_alpha": int | float}
 _CHOICES = {"rope": ("half", "adjacent"), "qkv": ("blocks", "heads"), "gate": ("first", "second")}
 
 
@@ -21,6 +21,7 @@ class Overrides:
     template: str | None = None  # "papagan", "none", or a Jinja file there
     config: dict[str, Any] = field(default_factory=dict)
     tensors: dict[str, str | None] = field(default_factory=dict)  # theirs to ours; * is the layer; null drops it
+    ignore: list[str] = field(default_factory=list)  # settings of the checkpoint that are wrong or misread
     rope: str | None = None
     qkv: str | None = None
     gate: str | None = None

@@ -1,7 +1,7 @@
 """A model's config from its tensors' shapes and its settings, in the usual home-made spellings."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -32,27 +32,30 @@ _ONLY = {
     r"rotary_pct|partial_rotary_factor|rope_fraction|\w*(embedding|residual|logits?)_(multiplier|scal\w+)": (None, 1),
 }
 _SECTIONS = ("config", "cfg", "model", "model_config", "model_args", "args", "hparams", "architecture")
+_IGNORE = f'If that setting is wrong or means something else, list it under "ignore" {HINT}.'
 _PUBLISHED = PapaganConfig()
 
 
 class Settings:
     """Several dicts as one. Where they differ, the earlier one counts."""
 
-    def __init__(self, *sources: Mapping[str, Any]) -> None:
-        self._entries = [entry for source in sources for entry in _flatten(source)]
+    def __init__(self, *sources: Mapping[str, Any], ignore: Iterable[str] = ()) -> None:
+        ignored = {str(key).lower() for key in ignore}
+        self._entries = [entry for source in sources for entry in _flatten(source) if entry[0] not in ignored]
 
     def get(self, name: str) -> Any:
         found = ((k, v) for k, v in self._entries if v is not None and re.fullmatch(_SPELLINGS[name], k))
         key, value = next(found, (name, None))
         if not isinstance(value, int | float | None):
-            raise PapaganError(f"The model's {key} should be a number, not {value!r}.")
+            raise PapaganError(f"The model's {key} should be a number, not {value!r}. {_IGNORE}")
         return value
 
     def refuse_other_arithmetic(self) -> None:
         for key, value in self._entries:
             for pattern, plain in _ONLY.items():
-                if re.fullmatch(pattern, key) and (value.lower() if isinstance(value, str) else value) not in plain:
-                    raise PapaganError(f"The model's {key} is {value!r}, which is not implemented.")
+                word = re.sub(r"\W.*", "", value.lower()) if isinstance(value, str) else value  # "RMSNorm (pre-norm)"
+                if re.fullmatch(pattern, key) and word not in plain:
+                    raise PapaganError(f"The model's {key} is {value!r}, which is not implemented. {_IGNORE}")
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -82,12 +85,14 @@ def infer_config(
     layers = 1 + max((int(name.split(".")[1]) for name in tensors if name.startswith("blocks.")), default=0)
     for name, found in (("layers", layers), ("width", width)):
         if settings.get(name) not in (None, found):
-            raise PapaganError(f"The config says {name} = {settings.get(name)}, but the weights have {found}.")
+            raise PapaganError(
+                f"The config says {name} = {settings.get(name)}, but the weights have {found}. {_IGNORE}"
+            )
     values = {name: settings.get(name) for name in ("heads", "context", "rope_base", "norm_eps")}
     values["context"] = values["context"] or settings.get("training_context")
     values |= {name: value for name, value in given.items() if name in values}
     if values["heads"] is None and (layers, width) != (_PUBLISHED.layers, _PUBLISHED.width):
-        raise PapaganError(f'The number of heads is not recorded. Write {{"config": {{"heads": N}}}} {HINT}.')
+        raise PapaganError(f'No config.json gives the number of heads. Write {{"config": {{"heads": N}}}} {HINT}.')
     if assumed := {name: getattr(_PUBLISHED, name) for name, value in values.items() if value is None}:
         notes.append(f"Not recorded, so taken from Papağan 1.3B: {', '.join(f'{k} {v}' for k, v in assumed.items())}.")
     values |= assumed

@@ -1,5 +1,6 @@
 """A model that is read a tensor at a time, and what can be done with it in little memory: write it, and score text."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -62,6 +63,8 @@ def write_folder(folder: Path, source: Source) -> None:
         size = sum((folder / name).stat().st_size for name in names)
         write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": places})
     write_description(folder, source.config, next(source.weights())[1].dtype, source.assets)
+    for path in folder.glob("*.safetensors"):  # which the library leaves readable by their owner alone
+        shutil.copymode(folder / "config.json", path)
     if source.notes:
         write_json(folder / NOTES, {"notes": source.notes})
     _check(folder, source)

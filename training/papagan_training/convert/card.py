@@ -66,8 +66,9 @@ def model_card(
     parts += ["## Training", *(part for run in reversed(runs) for part in _training(run))]
     if not runs:
         parts.append("No record of its training came with these files.")
-    if rows := [row for path in scores for row in _scores(path, model)]:
-        parts += ["## Scores", _table(["Task", "Shots", "Measure", "Score", "Standard error", "Items"], rows)]
+    step = runs[0]["result"].get("best_step") if runs else None
+    if rows := [row for path in scores for row in _scores(path, [model, *ggufs], step)]:
+        parts += ["## Scores", _table(["Task", "Shots", "Type", "Measure", "Score", "Standard error", "Items"], rows)]
         if any(row[0] == "card" for row in rows):
             parts.append("The `card` questions are model-written, and its scores do not compare with other cards'.")
     else:
@@ -132,22 +133,36 @@ def _training(run: dict[str, Any]) -> Iterator[str]:
         yield _table(["Data", "Rows"], rows)
 
 
-def _scores(path: Path, model: Path) -> list[list[Any]]:
+def _scores(path: Path, uploaded: Sequence[Path], step: int | None) -> list[list[Any]]:
+    """The rows of a report that are about the uploaded files, the first of which is the model."""
     path = path / "results.json" if path.is_dir() else path
-    results = read_json(path).get("results")
+    results = read_json(path).get("results") or []
+    places = [each.resolve() for each in uploaded]
+
+    def is_ours(result: dict[str, Any]) -> bool:
+        scored = Path(result["run"] or result["model"]).expanduser().resolve()
+        if result["run"]:
+            return result["step"] == step and scored in places[0].parents
+        # A name that leads nowhere from here cannot be checked, so it must be the only one.
+        return scored in places if scored.exists() else all(each["model"] == result["model"] for each in results)
+
     try:
-        labels = {result["model"] for result in results}  # type: ignore[union-attr]
-        own = {label for label in labels if len(labels) == 1 or Path(label).resolve() == model.resolve()}
-        if not own:
-            raise PapaganError(f"{path} scores several models, and none is named {model}. Score this one alone.")
-        return [
-            [result["task"], result["shots"], name, metric["value"], metric["stderr"], metric["items"]]
-            for result in results or ()
-            if result["model"] in own
-            for name, metric in result["metrics"].items()
+        rows = [
+            [
+                each["task"],
+                each["shots"],
+                each["engine"]["dtype"],
+                name,
+                *(metric[k] for k in ("value", "stderr", "items")),
+            ]
+            for each in filter(is_ours, results)
+            for name, metric in each["metrics"].items()
         ]
     except (KeyError, TypeError):
         raise PapaganError(f"{path} is not a report of `papagan eval`.") from None
+    if not rows:
+        raise PapaganError(f"{path} holds no scores of {uploaded[0]}. Make them with `papagan eval`.")
+    return rows
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

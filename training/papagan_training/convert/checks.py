@@ -67,6 +67,17 @@ def check_assets(source: Assets, written: Assets, warnings: list[str]) -> None:
         warnings.append("The converted model's chat prompt has other ids than the source's.")
 
 
+def check_llama_ids(source: Tokenizer, path: Path, warnings: list[str]) -> None:
+    """Our reader normalises text as the source does. llama.cpp's programs do not, and their users should know."""
+    from papagan.tokenizer.gguf import GgufTokenizer
+
+    if GgufTokenizer(path).encode(ODD_TEXT) != source.encode(ODD_TEXT):
+        warnings.append(
+            "llama.cpp and Ollama do not normalise text as this tokenizer does, so in them line breaks, "
+            "runs of spaces and some symbols get other ids than in training."
+        )
+
+
 def _prompt(assets: Assets) -> list[int] | None:
     try:
         return assets.template.prompt(as_messages(_CHAT)) if assets.template else None
@@ -88,9 +99,10 @@ def llama_log_probabilities(path: Path, windows: Tensor) -> Tensor:
     """As `log_probabilities`, from llama.cpp. Its cache is float32 here, so that only the file's rounding shows."""
     from papagan.libllama import last_errors, llama
 
-    length, float32 = windows.shape[1], llama.GGML_TYPE_F32
+    length, cache = windows.shape[1], {"type_k": llama.GGML_TYPE_F32, "type_v": llama.GGML_TYPE_F32}
+    threads = dict.fromkeys(("n_threads", "n_threads_batch"), torch.get_num_threads())
     try:
-        model = llama.Llama(str(path), n_ctx=length, logits_all=True, type_k=float32, type_v=float32, verbose=False)
+        model = llama.Llama(str(path), n_ctx=length, logits_all=True, verbose=False, **cache, **threads)
     except ValueError:
         raise PapaganError(f"llama.cpp cannot load {path.name} ({last_errors()}).") from None
     found = []

@@ -86,7 +86,9 @@ def push(
         str | None, typer.Option("--license", help="The weights' licence, such as apache-2.0.")
     ] = None,
     language: Annotated[list[str] | None, typer.Option(help="A language code for the card, such as tr.")] = None,
-    card: Annotated[Path | None, typer.Option(help="Your own model card, in place of the generated one.")] = None,
+    card: Annotated[
+        Path | None, typer.Option(help="A model card, in place of the folder's README.md or a generated one.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the files and show the card; send nothing.")] = False,
     as_json: Json = False,
 ) -> None:

@@ -35,15 +35,14 @@ def convert(model: str | Path, out: Path, settings: ConvertSettings | None = Non
     kind = _check_request(out, settings)
     path = fetch(model)
     with tempfile.TemporaryDirectory(prefix="papagan-convert-") as scratch, progress() as bars:
-        if kind and kind not in FLOAT_KINDS and is_gguf(path) and not _changes_model(settings):
+        if kind and is_gguf(path) and not _changes_model(settings):
             report = _requantise(path, out, kind, settings, bars)
         else:
             source, own_type = open_source(path, settings, Path(scratch))
             if kind:
                 report = _to_gguf(source, out, kind, settings, bars)
             else:
-                dtype = getattr(torch, settings.dtype) if settings.dtype else own_type
-                report = _to_folder(source, out, dtype, settings, bars, Path(scratch), rounds=dtype != own_type)
+                report = _to_folder(source, own_type, out, settings, bars, Path(scratch))
     if report.perplexity and report.perplexity.change > NOTABLE_LOSS:
         report.warnings.append(f"{report.kind} costs this model much of its quality. Consider a larger type.")
     return report
@@ -91,18 +90,15 @@ def _require_room(out: Path, size: float) -> None:
 
 
 def _to_folder(
-    source: Source,
-    out: Path,
-    dtype: torch.dtype,
-    settings: ConvertSettings,
-    bars: Progress,
-    scratch: Path,
-    rounds: bool,
+    source: Source, own_type: torch.dtype, out: Path, settings: ConvertSettings, bars: Progress, scratch: Path
 ) -> Report:
+    dtype = getattr(torch, settings.dtype) if settings.dtype else own_type
     report = Report(out, str(dtype).removeprefix("torch."), 0)
     _require_room(out, _parameters(source) * dtype.itemsize)
     windows = checks.sample_windows(source.assets.tokenizer, source.config.context, settings)
-    written = cast(source, dtype)
+    # Otherwise every tensor keeps its type, such as float32 norms in a bfloat16 model.
+    written = cast(source, dtype) if settings.dtype or settings.adapter else source
+    rounds = dtype != torch.float32 and (dtype != own_type or settings.adapter is not None)
     try:
         written = replace(written, assets=for_transformers(source.assets, scratch / "portable"))
     except PapaganError:
@@ -110,7 +106,7 @@ def _to_folder(
     with write_aside(out) as draft:
         write_folder(draft, _shown(written, bars, "Writing and reading back", passes=2))
         checks.check_assets(source.assets, read_assets(draft), report.warnings)
-        if settings.text or (rounds and dtype != torch.float32):
+        if settings.text or rounds:
             scores = [log_probabilities(_shown(each, bars, "Scoring"), windows) for each in (source, written)]
             report.perplexity = checks.compare(*scores)
         report.bytes = sum(path.stat().st_size for path in draft.iterdir())
@@ -136,6 +132,7 @@ def _to_gguf(source: Source, out: Path, kind: str, settings: ConvertSettings, ba
         else:
             bars.add_task("Checking in llama.cpp" if kind == floats else f"Quantising to {kind}", total=None)
             checks.check_assets(source.assets, read_assets(whole), report.warnings)
+            checks.check_llama_ids(source.assets.tokenizer, whole, report.warnings)
             after = checks.llama_log_probabilities(whole, windows if kind == floats else windows[:1])
             checks.check_same_model(before, after)
         if kind != floats:
@@ -155,6 +152,8 @@ def _requantise(path: Path, out: Path, kind: str, settings: ConvertSettings, bar
         )
     context = reader.fields[f"{reader.fields['general.architecture'].contents()}.context_length"].contents()
     windows = checks.sample_windows(assets.tokenizer, context, settings)
+    if assets.template and "tokenizer.chat_template" not in reader.fields:
+        report.warnings.append("Like its source, the file has no chat template: other programs may omit ids 17 and 18.")
     bars.add_task(f"Quantising to {kind}", total=None)
     with write_aside(out) as draft:
         gguf_writer.quantise(path, draft, kind)

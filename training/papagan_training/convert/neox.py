@@ -19,7 +19,7 @@ from papagan.files import read_text
 from papagan.model import Papagan
 
 # Each with GPT-NeoX's default, then the values that the model here computes.
-_SUPPORTED = {
+_SUPPORTED: dict[str, tuple[Any, list[Any]]] = {
     "pos_emb": ("learned", ["rotary"]),
     "norm": ("layernorm", ["layernorm", "te_layernorm"]),
     "activation": ("gelu", ["gelu"]),

@@ -18,7 +18,6 @@ from papagan.errors import PapaganError
 from papagan.files import read_json, read_text
 from papagan_training.convert.card import model_card
 from papagan_training.convert.sources import for_transformers
-from papagan_training.train.checkpoints import is_run
 
 CARD = "README.md"
 _WEIGHT_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
@@ -30,7 +29,7 @@ class PushSettings(BaseModel, extra="forbid", frozen=True):
     scores: tuple[Path, ...] = ()  # reports of `papagan eval`
     license: str | None = None
     language: tuple[str, ...] = ()
-    card: Path | None = None  # in place of the generated one
+    card: Path | None = None  # in place of the folder's README.md, or of a generated card
     dry_run: bool = False
 
 
@@ -53,7 +52,11 @@ def push(model: str | Path, repo: str, settings: PushSettings | None = None) -> 
         raise PapaganError(str(error)) from None
     if "/" not in repo:
         raise PapaganError(f"Name the repository with its owner, as OWNER/{repo}.")
-    path = locate(Path(model) / "model" if is_run(Path(model)) else model)
+    made = Path(model).expanduser() / "model"  # by a run or a recipe
+    path = locate(made if (made / "config.json").exists() else model)
+    own_card = settings.card or (path / CARD if (path / CARD).is_file() else None)
+    if own_card and (settings.scores or settings.license or settings.language):
+        raise PapaganError(f"--scores, --license and --language fill a generated card. Edit {own_card}, or move it.")
     ggufs = [path] * is_gguf(path) + list(settings.gguf)
     with tempfile.TemporaryDirectory(prefix="papagan-push-") as scratch:
         files = _folder_files(path, Path(scratch)) if path.is_dir() else {}
@@ -61,8 +64,8 @@ def push(model: str | Path, repo: str, settings: PushSettings | None = None) -> 
             if not (is_gguf(gguf) and gguf.is_file()) or gguf.name in files:
                 raise PapaganError(f"{gguf} is not a .gguf file, or has the name of another.")
             files |= {each.name: each for each in (gguf, gguf.with_suffix(".Modelfile")) if each.is_file()}
-        if settings.card:
-            card = read_text(settings.card)
+        if own_card:
+            card = read_text(own_card)
         else:
             about = settings.model_dump(include={"scores", "license", "language"})
             card = model_card(path, repo, ggufs=ggufs, **about)
