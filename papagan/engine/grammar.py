@@ -86,4 +86,5 @@ class Grammar:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            raise RequestError(f"The JSON schema could not be followed: {self._matcher.get_error()[:500]}")
+            problem = self._matcher.get_error()[:500]
+            raise RequestError(f"The JSON schema could not be followed: {problem}", "response_format")

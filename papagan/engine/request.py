@@ -98,6 +98,7 @@ class Event:
     cached_tokens: int = 0  # how much of the prompt was reused
     finish: Literal["stop", "length", "error"] | None = None
     error: str | None = None
+    param: str | None = None  # set when the error is the request's own fault: the field to blame
 
 
 @dataclass(frozen=True, slots=True)

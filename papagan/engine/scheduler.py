@@ -13,7 +13,7 @@ from papagan.engine.grammar import Grammar, grammar_vocabulary
 from papagan.engine.job import Job
 from papagan.engine.request import Event, Request, Stats
 from papagan.engine.slots import Slot, Slots
-from papagan.errors import PapaganError
+from papagan.errors import PapaganError, RequestError
 from papagan.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -181,6 +181,7 @@ class Scheduler:
 
 def _failure(number: int, error: Exception) -> Event:
     if isinstance(error, PapaganError):
-        return Event(number, finish="error", error=str(error))
+        param = error.param if isinstance(error, RequestError) else None
+        return Event(number, finish="error", error=str(error), param=param)
     log.error("A request failed.", exc_info=error)
     return Event(number, finish="error", error=f"The engine failed on this request: {type(error).__name__}: {error}")

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from papagan.devices import cpu_has
+
 Norm = nn.RMSNorm | nn.LayerNorm
 
 
@@ -72,13 +74,10 @@ class HalfProjection(Projection):
 def cpu_projection(dtype: torch.dtype) -> type[Projection]:
     if dtype == torch.float16:
         return HalfProjection if packs_float16() else Projection
-    usable = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return (
-        OneDnnProjection
-        if usable and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
-        else Projection
-    )
+    if not (cpu_has("avx2") and torch.backends.mkldnn.is_available()):
+        return Projection
+    return OneDnnProjection if dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported() else Projection
 
 
 def packs_float16() -> bool:
-    return torch.backends.quantized.engine in ("x86", "fbgemm")
+    return cpu_has("avx2") and torch.backends.quantized.engine in ("x86", "fbgemm")
