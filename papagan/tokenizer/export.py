@@ -7,7 +7,7 @@ from typing import Any
 
 from sentencepiece import SentencePieceNormalizer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_aside, write_json
@@ -81,9 +81,6 @@ def _convert(model: ModelProto) -> Tokenizer:
     )
     whole = of_type(Piece.USER_DEFINED)
     tokenizer.normalizer = _normalizer(model, whole)
-    # Where no piece spans two words, cutting between them changes nothing, and lets the library cache words.
-    if not any(_SPACE in piece.lstrip(_SPACE) for piece in of_type(Piece.NORMAL)):
-        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(f"{_SPACE}+"), "merged_with_next")
     spec = model.normalizer_spec
     steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1, 0)] * spec.add_dummy_prefix)

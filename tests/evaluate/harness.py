@@ -1,4 +1,4 @@
-"""lm-evaluation-harness on local files, as the outside truth for tests and for bench/evaluate.py.
+"""lm-evaluation-harness on local files, as the outside truth for tests and for bench/evaluate_speed.py.
 
 The authors' files are put into the hub's layouts here, without our readers. Prompts are the harness's own.
 """
@@ -56,7 +56,8 @@ def load_task(name, splits, shots):
 
     folder = Path(lm_eval.tasks.__file__).parent / name.partition("_")[0]
     local = datasets.DatasetDict({split: datasets.Dataset.from_list(rows) for split, rows in splits.items()})
-    with mock.patch("datasets.load_dataset", return_value=local):
+    # KoBEST's tasks would fetch their F1 metric from the network. Only the scores of choices are compared.
+    with mock.patch("datasets.load_dataset", return_value=local), mock.patch("evaluate.load"):
         task = TaskManager(include_path=str(folder), include_defaults=False).load([name])["tasks"][name]
     task.set_config("num_fewshot", shots)
     task.set_fewshot_seed(1234)  # the default of its command line

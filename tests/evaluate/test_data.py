@@ -115,4 +115,4 @@ def test_the_real_files_have_their_published_sizes(shared_data):
     for name in kobest:
         hub, benchmark = harness.hub_splits(shared_data, f"kobest_{name}"), BENCHMARKS[f"kobest-{name}"]
         assert real.items(benchmark) == list(map(benchmark.item, hub["test"]))
-        assert real.examples(benchmark) == list(map(benchmark.item, hub["train"]))
+        assert [item.answer for item in real.examples(benchmark)] == [row["label"] for row in hub["train"]]

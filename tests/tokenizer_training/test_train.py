@@ -86,6 +86,24 @@ def test_both_styles_take_papagans_template_and_load_in_transformers(folders, st
     assert theirs.encode(question) == tokenizer.encode_prompt(question)
 
 
+@pytest.mark.parametrize("style", ["papagan", "polyglot"])
+def test_llama_cpp_gives_the_same_ids(folders, style, tmp_path):
+    llama_cpp = pytest.importorskip("llama_cpp")
+    from papagan.checkpoint.gguf_writer import write_gguf
+
+    tokenizer = load_tokenizer(folders[style])
+    write_gguf(
+        tiny.write_model(tmp_path / "model", folders[style], vocab_size=tokenizer.vocab_size), tmp_path / "m.gguf"
+    )
+    theirs = llama_cpp.Llama(str(tmp_path / "m.gguf"), vocab_only=True, verbose=False)
+    for text in [
+        "Bugün hava güzel.\n\nİzmir’de  1923…\t<|tel|>'den 🦜 ",
+        " 학교에서 갔다.\r\n   </s>",
+        *tiny.sentences(20),
+    ]:
+        assert theirs.tokenize(text.encode()) == tokenizer.encode_prompt(text)
+
+
 def test_the_two_files_agree_and_long_lines_are_learned_from(folders):
     model = sentencepiece.SentencePieceProcessor(str(folders["papagan"] / "tokenizer.model"))
     converted = tokenizers.Tokenizer.from_file(str(folders["papagan"] / "tokenizer.json"))

@@ -72,7 +72,7 @@ class CardTask:
         if rates:
             metrics["repetition"] = mean(rates)
         if short := len(completions) - len(rates):
-            notes.append(f"{short} completions have fewer than four words, and so no repetition rate.")
+            notes.append(f"Completions of fewer than four words, which have no repetition rate: {short}.")
         metrics |= {"coherence": mean([record["coherence"] for record in orders]), **text.metrics}
         parts = {"accuracy": answers, "repetition": completions, "coherence": orders, "perplexity": text.items}
         records = [{"measure": measure, **record} for measure, part in parts.items() for record in part]
@@ -94,7 +94,9 @@ class CardTask:
 
     def _complete(self, model: Model, advance: Advance) -> list[dict[str, Any]]:
         openings = [sentences[0] for sentences in self.passages]
-        settings = {"max_tokens": COMPLETION_TOKENS, "continues": True, "seed": self.seed}
+        # A model that stops at once would never be seen to repeat itself.
+        no_end = dict.fromkeys(model.assets.end_ids, -100)
+        settings = {"max_tokens": COMPLETION_TOKENS, "continues": True, "seed": self.seed, "logit_bias": no_end}
         requests = [model.request(model.text_prompt(text), choice=n, **settings) for n, text in enumerate(openings)]
         return [
             {"opening": opening, "completion": text, "repetition": repetition(text)}

@@ -35,6 +35,7 @@ class ChoiceTask:
     examples: Sequence[Item] = ()  # that shots are drawn from
     same_shots: bool = False
     seed: int = 1234
+    unusable: int = 0  # rows of the test data that gave no item
 
     def __post_init__(self) -> None:
         if self.shots > len(self.examples):
@@ -76,9 +77,11 @@ class ChoiceTask:
                 f"{counts['items_with_fewer_shots']:,}. Mean shots: {self.shots - dropped / len(self.items):.1f}."
             )
         if cut := counts["items_cut"]:
-            notes.append(f"{cut:,} items are longer than the context of {context:,} tokens and lost their start.")
+            notes.append(f"Items that lost their start to the context of {context:,} tokens: {cut:,}.")
+        if self.unusable:
+            notes.append(f"Unusable rows of the test data, passed over: {self.unusable:,}.")
         if ties := counts["ties"]:
-            notes.append(f"{ties:,} items tie, and count as a guess among the tied choices.")
+            notes.append(f"Items that tie, each counted as a guess: {ties:,}.")
         return notes
 
 

@@ -24,6 +24,7 @@ class Data:
     def __init__(self, roots: Sequence[str], encoding: str = "utf-8") -> None:
         self._roots = [Path(root).expanduser() for root in roots]
         self._encoding = encoding
+        self.unusable = 0  # rows passed over so far
         for root in self._roots:
             if not root.exists():
                 raise PapaganError(f"--data {root} does not exist.")
@@ -103,6 +104,7 @@ class Data:
                             used += 1
                             yield item
             finally:
+                self.unusable += len(faults)
                 if faults and used:
                     logger.warning("Unusable rows passed over: %d. The first is %s.", len(faults), faults[0])
             if not used:

@@ -83,3 +83,4 @@ def _bars(axes: Axes, line: Line, colours: dict[str, str]) -> None:
         axes.bar_label(bar, fmt="{:,.3f}" if score["value"] < 10 else "{:,.1f}")
     axes.set(xticks=[], xlim=(-1, len(line.scores)))
     axes.margins(y=0.12)
+    axes.set_ylim(bottom=0)

@@ -1,6 +1,7 @@
 """From settings to tasks, with their data read."""
 
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -41,15 +42,11 @@ def build_tasks(settings: EvalSettings, out: Path | None = None) -> list[Task]:
 
 def _choice_tasks(name: str, settings: EvalSettings) -> list[ChoiceTask]:
     benchmark, data = BENCHMARKS[name], Data(settings.data, settings.encoding)
-    items = data.items(benchmark, settings.limit)
+    task = ChoiceTask(name, data.items(benchmark, settings.limit), benchmark.metrics, unusable=data.unusable)
     counts = sorted(set(settings.shots or benchmark.shots)) if benchmark.example_split else [0]
     examples = data.examples(benchmark) if any(counts) else []
-    return [
-        ChoiceTask(name, items, benchmark.metrics, shots, examples, settings.same_shots, settings.seed)
-        if shots
-        else ChoiceTask(name, items, benchmark.metrics)
-        for shots in counts
-    ]
+    drawn = replace(task, examples=examples, same_shots=settings.same_shots, seed=settings.seed)
+    return [replace(drawn, shots=shots) if shots else task for shots in counts]
 
 
 def _documents(settings: EvalSettings, out: Path | None) -> list[tuple[str, str]]:
