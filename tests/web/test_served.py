@@ -43,16 +43,19 @@ def proxied(model, tmp_path):
 
 def two_visitors(api, model, ayse, mehmet):
     """Both are answered at once; one stops and asks again, and neither sees the other's chat."""
-    model.backend.delay = 0.25
+    model.backend.open.clear()  # neither answer may run ahead of the other visitor
     for visitor, question in ((ayse, "Merhaba"), (mehmet, "Selam")):
         visitor.set("temperature", 0)
         visitor.send(question)
+    wait_for(lambda: api.metric("http_requests_open") == 2, 90)
+    model.backend.delay = 0.5
+    model.backend.open.set()
     for visitor in (ayse, mehmet):
         expect(visitor.page.locator(".figures b")).to_contain_text("token/sn")  # while the answer still streams
     assert api.metric("sequences_running") == 2
     ayse.stop.click()
     wait_for(lambda: api.metric("sequences_running") == 1)
-    model.backend.delay = 0
+    model.backend.reset()
     mehmet.idle()
     whole = api.chat([{"role": "user", "content": "Selam"}], max_tokens=512)
     expect(mehmet.page.locator(".figures")).to_contain_text(f"{whole['usage']['completion_tokens']} token")

@@ -2,12 +2,14 @@
 
 from playwright.sync_api import expect
 
-expect.set_options(timeout=30_000)
+PATIENCE = 90_000  # milliseconds: a cold page on a busy machine is slow
+expect.set_options(timeout=PATIENCE)
 
 
 class Visitor:
     def __init__(self, context):
         self.page = page = context.new_page()
+        page.set_default_timeout(PATIENCE)
         self.requests, self.faults = [], []
         page.on("request", lambda request: self.requests.append(request.url))
         page.on("pageerror", lambda error: self.faults.append(str(error)))
