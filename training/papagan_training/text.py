@@ -4,7 +4,7 @@ import re
 
 from papagan.tokenizer import clean_text
 
-_WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)*")
+_WORD = re.compile(r"\w++(?:'\w++)*+")
 
 
 def fold(text: str) -> str:
@@ -19,7 +19,7 @@ def fold(text: str) -> str:
 
 def words(text: str) -> list[str]:
     """The runs of letters and digits in NFC text. `İzmir'de` and `İzmir’de` are both the one word `İzmir'de`."""
-    return _WORD.findall(_plain_apostrophes(text))
+    return _WORD.findall(_plain_apostrophes(text).replace("_", " "))
 
 
 def stem(word: str) -> str:

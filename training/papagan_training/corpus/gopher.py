@@ -43,29 +43,32 @@ def _exceeds(found: int, share: float, total: int) -> bool:
 
 
 def _repetition(words: Words, limits: GopherLimits, characters: int) -> str | None:
+    """Longer runs of words repeat no more than shorter ones, so most texts are cleared after two sorts."""
+    longest = max(map(len, words.list)) + 1
+    most = len(words)
     for n, share in sorted(limits.top_ngrams.items()):
+        if most < _FEW or most * n * longest <= share * characters:
+            continue
         values, counts = np.unique(words.ngrams(n), return_counts=True)
-        if not len(counts) or counts.max() == 1:
-            return None  # Nothing longer can repeat either.
-        top = counts.argmax()
-        start = int((words.ngrams(n) == values[top]).argmax())
-        if counts[top] >= _FEW and counts[top] * len(" ".join(words.list[start : start + n])) > share * characters:
-            return "top_ngram"
+        if (most := int(counts.max(initial=0))) >= _FEW:
+            start = int((words.ngrams(n) == values[counts.argmax()]).argmax())
+            if most * len(" ".join(words.list[start : start + n])) > share * characters:
+                return "top_ngram"
+    least_limit = min(limits.repeated_ngrams.values(), default=0) * characters
     for n, share in sorted(limits.repeated_ngrams.items()):
-        repeated = _repeated_characters(words, n)
-        if repeated > share * characters:
+        ordered = np.sort(words.ngrams(n))
+        if np.count_nonzero(ordered[1:] == ordered[:-1]) * n * longest <= least_limit:
+            break
+        if (repeated := _repeated_characters(words, n)) > share * characters:
             return "repeated_ngrams"
-        if repeated <= min(limits.repeated_ngrams.values()) * characters:
-            break  # Longer runs cover no more than shorter ones.
+        if repeated <= least_limit:
+            break
     return None
 
 
 def _repeated_characters(words: Words, n: int) -> int:
     """The letters of all words that lie in a run of `n` seen earlier in the text."""
     hashes = words.ngrams(n)
-    ordered = np.sort(hashes)
-    if not (ordered[1:] == ordered[:-1]).any():
-        return 0
     seen_before = np.ones(len(hashes), np.int32)
     seen_before[np.unique(hashes, return_index=True)[1]] = 0
     covered = np.flatnonzero(np.convolve(seen_before, np.ones(n, np.int32)))

@@ -4,6 +4,8 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from papagan.tokenizer import clean_text
 from papagan_training.readers.pages import last_break
 from papagan_training.text import fold
@@ -67,10 +69,17 @@ def repair(text: str, boilerplate: Sequence[str] = ()) -> str:
     for clue, pattern, replacement in _MARKDOWN:
         if clue in text:
             text = pattern.sub(replacement, text)
-    text = clean_text(_SPACES.sub(" ", text))
+    text = clean_text(_SPACES.sub(" ", text) if "  " in text else text)
     lines = (line.strip(" ") for line in text.split("\n"))
     text = "\n".join(line for line in lines if not _is_boilerplate(line, boilerplate))
-    return _RUN.sub(r"\1\1\1", _BLANK_LINES.sub("\n\n", text)).strip()
+    return _shorten_runs(_BLANK_LINES.sub("\n\n", text)).strip()
+
+
+def _shorten_runs(text: str) -> str:
+    """Few texts have four equal characters in a row, and numpy sees that much sooner than the pattern does."""
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    same = codes[1:] == codes[:-1]
+    return _RUN.sub(r"\1\1\1", text) if (same[2:] & same[1:-1] & same[:-2]).any() else text
 
 
 def _characters(text: str) -> str:

@@ -79,7 +79,7 @@ class LanguageStage(Stage):
         total: dict[str, float] = {}
         for index in range(count):
             start = (2 * index + 1) * len(text) // (2 * count) - width // 2
-            labels, scores = _identifier().predict(text[start : start + width].replace("\n", " "), k=3)
+            labels, scores = _identifier().predict(text[start : start + width].replace("\n", " "), k=3, threshold=0.02)
             for label, score in zip(labels, scores, strict=True):
                 code = label.removeprefix("__label__")
                 total[code] = total.get(code, 0) + score / count
