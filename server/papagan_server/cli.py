@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from papagan.errors import PapaganError
-from papagan.options import DTYPES, Options
-from papagan_server.settings import DEFAULT_MODEL, DEFAULT_QUEUE, Settings
+from papagan.options import DEFAULT_MODEL, DTYPES, Options
+from papagan_server.settings import DEFAULT_QUEUE, Settings
 
 
 def _option(name: str, help: str, *, switch: bool = False, **more: Any) -> Any:
@@ -38,7 +38,6 @@ def serve(
     ] = None,
     device: Annotated[str, _option("device", "auto, cpu, mps, cuda or cuda:N.")] = Options.device,
     dtype: Annotated[str, _option("dtype", f"{', '.join(DTYPES)}. A GGUF keeps its own.")] = Options.dtype,
-    quantize: Annotated[str | None, _option("quantize", "int8: quantise a model folder as it loads.")] = None,
     gpu_memory: Annotated[
         float, _option("gpu-memory", "The share of the GPU's memory that weights and cache may take.")
     ] = Options.gpu_memory,
@@ -78,7 +77,6 @@ def serve(
     options = Options(
         device=device,
         dtype=dtype,
-        quantize=quantize or None,
         gpu_memory=gpu_memory,
         max_context=max_context,
         max_sequences=max_sequences,

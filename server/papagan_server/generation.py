@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from papagan_server.metrics import Metrics
 
 
+_BACKLOG = 32  # events of whole replies that may wait, and so how far the metrics can lag
+
+
 @dataclass(slots=True)
 class Usage:
     prompt: int = 0  # each prompt once, however many answers it has
@@ -29,22 +32,22 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self.open: set[Generation] = set()
-        self._events: deque[tuple[Generation, Event]] = deque()
+        self._events: deque[tuple[Generation, Event, float]] = deque()
         self._called = False
 
     def post(self, generation: "Generation", event: Event) -> None:
         """Runs on the engine's thread."""
-        self._events.append((generation, event))
-        if not self._called:
+        self._events.append((generation, event, time.perf_counter()))
+        # Waking costs far more than an event does, and a whole reply needs none until its end.
+        if not self._called and (generation.streams or event.finish or len(self._events) >= _BACKLOG):
             self._called = True
             generation.loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
         self._called = False
-        now = time.perf_counter()
         for _ in range(len(self._events)):
-            generation, event = self._events.popleft()
-            generation.add(event, now)
+            generation, event, when = self._events.popleft()
+            generation.add(event, when)
 
 
 class Generation:
@@ -55,17 +58,18 @@ class Generation:
         self.usage = Usage()
         self.error: ApiError | None = None
         self.unfinished = 0
+        self.streams = False
         self._dispatcher, self._metrics = dispatcher, metrics
         self._arrived = time.perf_counter()
         self._gained: dict[int, Result] = {}  # by the engine's id, as is the next
         self._last_token: dict[int, float] = {}
         self._begun: set[int] = set()
         self._waiter: asyncio.Future[None] | None = None
-        self._eager = False
 
-    def submit(self, engine: Engine, requests: Sequence[Request]) -> None:
+    def submit(self, engine: Engine, requests: Sequence[Request], *, streams: bool) -> None:
         """Runs off the event loop, which may see events before this returns."""
-        self._engine, self._requests, self.unfinished = engine, requests, len(requests)
+        self._engine, self._requests = engine, requests
+        self.unfinished, self.streams = len(requests), streams
         self.usage.prompt = sum(len(request.prompt) for request in requests if request.choice == 0)
         self._ids = engine.submit(requests, partial(self._dispatcher.post, self))
 
@@ -100,9 +104,14 @@ class Generation:
             self.unfinished -= 1
             metrics.finished.labels(event.finish).inc()
             if event.finish == "error":
-                self.fail(ApiError(503 if self._engine.stopped.is_set() else 500, event.error or "The model failed."))
-        if self._eager or not self.unfinished:
+                self.fail(self._as_error(event.error or "The model failed."))
+        if self.streams or not self.unfinished:
             self._wake()
+
+    def _as_error(self, message: str) -> ApiError:
+        if message.startswith("The JSON schema"):  # too hard to follow; an SDK would retry a 500 in vain
+            return ApiError(400, message, code="invalid_json_schema")
+        return ApiError(503 if self._engine.stopped.is_set() else 500, message)
 
     def fail(self, error: ApiError) -> None:
         self.error = self.error or error
@@ -112,10 +121,9 @@ class Generation:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
-    async def take(self, *, eager: bool) -> list[tuple[int, Result]]:
-        """What each answer has gained since the last call, by index: at once if `eager`, else when all are done."""
-        self._eager = eager
-        if self.unfinished and self.error is None and not (eager and self._gained):
+    async def take(self) -> list[tuple[int, Result]]:
+        """What each answer has gained since the last call, by index: at once for a stream, else when all are done."""
+        if self.unfinished and self.error is None and not (self.streams and self._gained):
             self._waiter = self.loop.create_future()
             await self._waiter
         gained, self._gained = self._gained, {}

@@ -1,9 +1,6 @@
 """A conversation as clients send it, and as much of it as fits the context."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cache
-from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -11,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from papagan.api import Model
 from papagan.chat import Message
 from papagan.errors import RequestError
+from papagan.history import fit_history
 from papagan_server import limits
 from papagan_server.bodies import Fields
 from papagan_server.errors import quoted
@@ -72,44 +70,12 @@ def from_chat(messages: Sequence[ChatMessage]) -> list[Message]:
     return turns
 
 
-def fit_history(model: Model, messages: Sequence[Message], max_tokens: int | None) -> tuple[list[int], int]:
-    """The prompt without as few of its oldest turns as leave room to answer, and how many messages went.
-
-    System text and the last turn always stay, even if they do not fit.
-    """
-    context = model.info.context
-    budget = context - (context // 4 if max_tokens is None else min(max_tokens, context // 2))
-    spoken = [n for n, message in enumerate(messages) if message.role != "system"]
-    questions = [
-        n for before, n in pairwise(spoken) if (messages[before].role, messages[n].role) == ("assistant", "user")
-    ]
-    starts = [*reversed(questions), 0]  # of the turns, newest first
-
-    def kept(older: int) -> list[Message]:
-        return [message for n, message in enumerate(messages) if n >= starts[older] or message.role == "system"]
-
-    @cache
-    def prompt(older: int) -> list[int]:
-        return model.chat_prompt(kept(older))
-
-    def too_long(older: int) -> bool:
-        return len(prompt(older)) > budget
-
-    everything = len(starts) - 1
-    # A token has a few characters, so a short history very likely fits and is encoded only once.
-    if sum(len(message.content) for message in messages) < 4 * context and not too_long(everything):
-        return prompt(everything), 0
-    # Doubling from the newest turn keeps the work near the context's size, however long the history is.
-    bound = 1
-    while bound < len(starts) and not too_long(bound):
-        bound *= 2
-    older = max(0, bisect_left(range(len(starts)), True, bound // 2, min(bound, len(starts)), key=too_long) - 1)
-    return prompt(older), len(messages) - len(kept(older))
-
-
 def chat_prompt(
     model: Model, messages: Sequence[Message], max_tokens: int | None, *, truncate: bool
 ) -> tuple[list[int], dict[str, str]]:
     """The ids, and the reply's header if messages were dropped."""
-    prompt, dropped = fit_history(model, messages, max_tokens) if truncate else (model.chat_prompt(messages), 0)
+    if not truncate:
+        return model.chat_prompt(messages), {}
+    kept, prompt = fit_history(messages, model.chat_prompt, model.info.context, max_tokens)
+    dropped = len(messages) - len(kept)
     return prompt, {DROPPED_HEADER: str(dropped)} if dropped else {}

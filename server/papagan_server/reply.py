@@ -115,7 +115,7 @@ async def answer(request: HttpRequest, kind: type[B], make: Callable[[B, Model, 
         reply.usage = generation.usage
         try:
             _check_logprobs(reply.requests, model.info.context)
-            generation.submit(model.engine, reply.requests)
+            generation.submit(model.engine, reply.requests, streams=reply.stream)
         except RequestError as error:
             names = {"prompt": reply.prompt_param, "response_format": reply.schema_param}
             error.param = names.get(error.param or "", error.param)
@@ -169,7 +169,7 @@ class _Delivery(Response):
 
     async def _whole(self, scope: Scope, receive: Receive, send: Send) -> None:
         reply, generation = self._reply, self._generation
-        taken = await generation.take(eager=False)
+        taken = await generation.take()
         if generation.error:
             return await generation.error.response()(scope, receive, send)
         results = [result for _, result in sorted(taken, key=lambda each: each[0])]
@@ -189,7 +189,7 @@ class _Delivery(Response):
         while not done:
             if text:
                 await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
-            taken = await generation.take(eager=True)
+            taken = await generation.take()
             error, done = generation.error, not generation.unfinished
             if scored and _many_scores(taken):
                 text = await asyncio.to_thread(self._frames, taken)

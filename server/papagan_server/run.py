@@ -74,8 +74,11 @@ def _own_url(host: str, listener: socket.socket) -> str:
 
 def _load(service: Service, options: Options) -> None:
     try:
-        service.model = Model(service.settings.model, options, own_process=True)
+        model = Model(service.settings.model, options, own_process=True)
+        import papagan.engine.grammar  # noqa: F401 (now, or the first request for JSON would stall the others)
+
         gc.freeze()
+        service.model = model
     except Exception as error:
         service.load_error = error
 

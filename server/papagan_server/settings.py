@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from papagan.options import DEFAULT_MODEL
+
 DEFAULT_QUEUE = 256
 
 

@@ -12,12 +12,16 @@ REFUSED = (
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    if not isinstance(case.body, dict) or not case.path.startswith("/v1/") or zlib.crc32(ascii(case.body).encode()) % 2:
+    if not isinstance(case.body, dict) or not case.path.startswith("/v1/"):
         return
-    text = repr(case.body)[:20]
-    if case.path == "/v1/completions":
-        good = {"prompt": text}
-    else:
-        good = {"prompt": None, "input": text, "messages": [{"role": "user", "content": text}]}
-    caps = {"max_tokens": 4, "max_output_tokens": 4}
-    case.body = caps | {name: value for name, value in case.body.items() if name not in REFUSED} | good
+    body = {"max_tokens": 2, "max_output_tokens": 2} | case.body
+    for name in ("n", "max_tokens", "max_completion_tokens", "max_output_tokens"):
+        # Long answers find nothing that short ones do not, and take minutes.
+        if isinstance(body.get(name), int) and body[name] > 2 and (name != "n" or body[name] <= 128):
+            body[name] = 2
+    if zlib.crc32(ascii(body).encode()) % 2:
+        text = ascii(case.body)[:20]
+        turns = {"prompt": None, "input": text, "messages": [{"role": "user", "content": text}]}
+        body = {name: value for name, value in body.items() if name not in REFUSED}
+        body |= {"prompt": text} if case.path == "/v1/completions" else turns
+    case.body = body

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from papagan.chat import Message
-from papagan_server.messages import DROPPED_HEADER, fit_history
+from papagan.history import fit_history
+from papagan_server.messages import DROPPED_HEADER
 from tests import tiny
 from tests.server.harness import CHAT, FAIL, HELLO, serving
 
@@ -259,6 +260,12 @@ def test_a_random_model_is_held_to_a_schema(api):
     assert json.loads(content(reply)) == {}
 
 
+def test_a_schema_that_proves_too_hard_mid_answer_is_the_clients_fault(api):
+    schema = {"type": "object", "properties": {f"p{n}": {} for n in range(600)}}
+    error = api.refused(CHAT, messages=HELLO, temperature=0, response_format={"type": "json_schema", "schema": schema})
+    assert error["code"] == "invalid_json_schema"
+
+
 def turns(count):
     texts = tiny.sentences(2 * count + 1, seed=3)
     spoken = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
@@ -283,7 +290,8 @@ def test_truncation_drops_the_fewest_whole_turns_that_leave_room(model, count, m
     system, *spoken = [Message(**message) for message in turns(count)]
     budget = 256 - (64 if max_tokens is None else min(max_tokens, 128))
     prompts = ((model.chat_prompt([system, *spoken[cut:]]), cut) for cut in range(0, len(spoken), 2))
-    assert fit_history(model, [system, *spoken], max_tokens) == next(p for p in prompts if len(p[0]) <= budget)
+    kept, prompt = fit_history([system, *spoken], model.chat_prompt, 256, max_tokens)
+    assert (prompt, 1 + len(spoken) - len(kept)) == next(each for each in prompts if len(each[0]) <= budget)
 
 
 def test_a_base_model_completes_and_says_why_it_cannot_chat(tiny_neox, load_steered):

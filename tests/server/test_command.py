@@ -11,9 +11,9 @@ import typer
 from typer.testing import CliRunner
 
 from papagan.errors import PapaganError
-from papagan.options import Options
+from papagan.options import DEFAULT_MODEL, Options
 from papagan_server.cli import serve
-from papagan_server.settings import DEFAULT_MODEL, Settings
+from papagan_server.settings import Settings
 from tests.server.harness import CHAT, HELLO, command, parse_frames, wait_for
 
 APP = typer.Typer(add_completion=False)

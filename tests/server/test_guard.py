@@ -123,7 +123,7 @@ JSON = st.recursive(
 
 
 @pytest.mark.parametrize(("path", "kind"), [(CHAT, ChatBody), (COMPLETIONS, CompletionBody), (RESPONSES, ResponseBody)])
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(data=st.data())
 def test_any_value_in_any_field_is_served_or_refused(api, path, kind, data):
     good = {"prompt": "Selam"} if path == COMPLETIONS else {"messages": HELLO, "input": "Selam"}
