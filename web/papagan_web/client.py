@@ -42,7 +42,7 @@ class Api:
         self._open_now = 0
         self._http = httpx.AsyncClient(
             base_url=url,
-            headers={"Authorization": f"Bearer {key}".encode()} if key else {},
+            headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(10, read=None),  # a request may wait long in the server's queue
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
             trust_env=False,  # HTTP_PROXY must not see our own traffic, or the key
