@@ -40,7 +40,7 @@ class Candidate:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="papagan-eval-"))) / "model"
                 save_model(path, *load_checkpoint(self.path))
             if is_gguf(path):  # it has its own type; the option is for the folders beside it
-                options = replace(options, dtype="auto", quantize=None)
+                options = replace(options, dtype="auto")
             model = stack.enter_context(Model(path, options))
             model.name = self.label
             yield model

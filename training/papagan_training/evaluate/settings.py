@@ -27,7 +27,6 @@ class EvalSettings(BaseModel):
 
     device: str = "auto"
     dtype: str = "auto"
-    quantize: str | None = None
     max_context: int | None = None
     threads: int | None = None
     chat_template: str | None = None

@@ -48,7 +48,7 @@ def split_documents(documents: Iterable[tuple[str, str]], share: float) -> Itera
 
     sizes = {rank: len(waiting[rank].text) * waiting[rank].sources.total() for rank in sorted(waiting)}
     room = max(share, _SMALL_CORPUS_SHARE) * characters
-    chosen = set()
+    chosen: set[float] = set()
     for rank, size in sizes.items():
         by_hash = rank < share and (held_out > len(chosen) or held_characters + size <= 2 * room)
         if by_hash or (share and held_out < ENOUGH_DOCUMENTS and held_characters + size <= room):
