@@ -93,7 +93,7 @@ def _tuning(recipe: Recipe, base: Job) -> Job:
         raise PapaganError(f"sft.max_length ({length:,}) is more than the model's context ({base.config.context:,}).")
     nothing: Any = SimpleNamespace(characters=0)
     data = TextData(nothing, nothing, length, length * recipe.processes)
-    tuning = None if own.full else Tuning(own.lora, (), {})
+    tuning = None if own.full else Tuning(own.lora, (0,), {})
     return replace(base, kind="sft", settings=own, data=data, tuning=tuning, parallel=Parallel())
 
 

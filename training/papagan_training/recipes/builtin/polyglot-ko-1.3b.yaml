@@ -9,7 +9,8 @@ clean:
     - hf:skt/kobest_v1,config=wic,split=test
 
 tokenizer:
-  style: polyglot # byte-level BPE on morphemes: 30,000 pieces and three masks
+  style: polyglot # byte-level BPE on morphemes
+  vocab_size: 30000 # and three masks
 
 pack:
   validation: 0.001 # ours
