@@ -104,13 +104,14 @@ class Generation:
             self.unfinished -= 1
             metrics.finished.labels(event.finish).inc()
             if event.finish == "error":
-                self.fail(self._as_error(event.error or "The model failed."))
+                self.fail(self._as_error(event))
         if self.streams or not self.unfinished:
             self._wake()
 
-    def _as_error(self, message: str) -> ApiError:
-        if message.startswith("The JSON schema"):  # too hard to follow; an SDK would retry a 500 in vain
-            return ApiError(400, message, code="invalid_json_schema")
+    def _as_error(self, event: Event) -> ApiError:
+        message = event.error or "The model failed."
+        if event.param:  # the request's own fault, such as a schema too hard to follow; an SDK would retry a 500
+            return ApiError(400, message, param=event.param)
         return ApiError(503 if self._engine.stopped.is_set() else 500, message)
 
     def fail(self, error: ApiError) -> None:

@@ -263,7 +263,7 @@ def test_a_random_model_is_held_to_a_schema(api):
 def test_a_schema_that_proves_too_hard_mid_answer_is_the_clients_fault(api):
     schema = {"type": "object", "properties": {f"p{n}": {} for n in range(600)}}
     error = api.refused(CHAT, messages=HELLO, temperature=0, response_format={"type": "json_schema", "schema": schema})
-    assert error["code"] == "invalid_json_schema"
+    assert error["param"] == "response_format"
 
 
 def turns(count):

@@ -35,6 +35,7 @@ def test_schemathesis_finds_no_server_error(model, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     with serving(model, log_requests=False) as api:
         run = ["run", str(api.base_url.join("/openapi.json")), "--checks", checks, "--seed", "1", "-n", "100"]
+        run += ["--request-timeout", "120"]
         env = os.environ | {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py"))}
         subprocess.run([Path(PYTHON).with_name("schemathesis"), *run], check=True, cwd=tmp_path, env=env)
         wait_for(api.idle)
