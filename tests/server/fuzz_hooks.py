@@ -14,7 +14,7 @@ REFUSED = (
 def before_call(context, case, kwargs):
     if not isinstance(case.body, dict) or not case.path.startswith("/v1/"):
         return
-    body = {"max_tokens": 2, "max_output_tokens": 2} | case.body
+    body = case.body | {cap: 2 for cap in ("max_tokens", "max_output_tokens") if case.body.get(cap) is None}
     for name in ("n", "max_tokens", "max_completion_tokens", "max_output_tokens"):
         # Long answers find nothing that short ones do not, and take minutes.
         if isinstance(body.get(name), int) and body[name] > 2 and (name != "n" or body[name] <= 128):
