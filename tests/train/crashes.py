@@ -32,7 +32,7 @@ def main(shards, folder):
     run, count, reached = folder / "killed", 0, None
     while True:
         newest = max(run.glob("checkpoints/step-*"), default=None)
-        count, reached = count + 1 if newest == reached else 1, newest
+        count, reached = count + 2 if newest == reached else 1, newest
         if (child := os.fork()) == 0:
             die_at(count)
             pretrain(shards, run, SETTINGS)

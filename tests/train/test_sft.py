@@ -93,12 +93,17 @@ def test_the_adapter_in_peft_and_the_merged_model_are_the_model_that_was_trained
     assert {1, 17, 18} <= set(moved) <= {1, 2, 17, 18}
 
 
+@pytest.fixture(scope="module")
+def base(shards, tmp_path_factory):
+    given = {"steps": 100, "model": {"width": 64}, "optimizer": {"lr": 0.02}, "validation": {"every": 100}}
+    return pretrain(shards, tmp_path_factory.mktemp("base"), small(**given)).model
+
+
 @pytest.mark.parametrize("full", [False, True])
-def test_a_pretrained_model_learns_to_answer_and_to_stop(shards, tmp_path, full):
-    base = pretrain(shards, tmp_path / "base", small(steps=30, model={"width": 64}, validation={"every": 30})).model
+def test_a_pretrained_model_learns_to_answer_and_to_stop(base, tmp_path, full):
     data = write_rows(tmp_path / "facts.jsonl", [{"soru": q, "cevap": a} for q, a in FACTS.items()])
-    result = sft(base, [data], tmp_path / "run", settings(epochs=80, full=full, optimizer={"lr": 5e-3}))
-    assert (result.validation_loss, result.best_step, result.adapter is None) == (None, 80, full)
+    result = sft(base, [data], tmp_path / "run", settings(epochs=60, full=full, optimizer={"lr": 5e-3}))
+    assert (result.validation_loss, result.best_step, result.adapter is None) == (None, 60, full)
     with papagan.load(result.model) as model:
         answers = [model.chat(question, temperature=0, max_tokens=12) for question in FACTS]
     assert answers == list(FACTS.values())  # with no end token, more would follow
