@@ -1,5 +1,6 @@
 """The `papagan` command. Each package adds its commands through the `papagan.commands` entry points."""
 
+import io
 import logging
 import os
 import sys
@@ -41,6 +42,8 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console that lacks a letter must not cost the whole result
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     for package in ("papagan", "papagan_server", "papagan_training"):
         logger = logging.getLogger(package)

@@ -22,7 +22,7 @@ from papagan.options import Options
 _MAX_SEQUENCES = 256  # llama.cpp's own limit
 _STEP_TOKENS = 512
 # llama.cpp clears its whole cache at start, and attention looks at every cell up to the last one in use.
-_USUAL_CPU_CACHE = 16_384
+_USUAL_CPU_CACHE = 8192
 
 
 class LlamaCppBackend:

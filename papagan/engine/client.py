@@ -121,6 +121,9 @@ class Engine:
 
     def close(self) -> None:
         """Stop after the current step. Unfinished requests get an error event."""
+        if threading.current_thread() in (self._worker, self._receiver):  # a finaliser can run on any thread
+            threading.Thread(target=self.close).start()
+            return
         with self._lock:
             if self._closing:
                 return

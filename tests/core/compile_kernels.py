@@ -44,7 +44,6 @@ graphs.SIZES = (1, 16)
 for preset, capability, dtype in (("papagan-1.3b", 90, torch.bfloat16), ("polyglot-ko-1.3b", 75, torch.float16)):
     target = GPUTarget("cuda", capability, 32)
     config = replace(PRESETS[preset], layers=1, vocab_size=64)
-    model = Papagan.skeleton(config).to(dtype)
-    model.load_state_dict({k: torch.zeros(v.shape, dtype=dtype) for k, v in model.state_dict().items()}, assign=True)
+    weights = [(k, torch.zeros(v.shape, dtype=dtype)) for k, v in Papagan.skeleton(config).state_dict().items()]
     cache = Cache(config, PageTable(1, 2, 2048), dtype, torch.device("cpu"))
-    graphs.GraphRunner(FusedModel(model, Projection, dtype), cache, lambda step: step())
+    graphs.GraphRunner(FusedModel(config, weights, Projection, dtype), cache, lambda step: step())

@@ -32,7 +32,7 @@ SHAPES = {
 
 
 def plain_runner(config, dtype=torch.float32):
-    model = FusedModel(tiny.random_model(config).to(DEVICE, dtype), Projection, dtype)
+    model = FusedModel(config, tiny.random_model(config).to(DEVICE, dtype).state_dict().items(), Projection, dtype)
     cache = Cache(config, PageTable(3, 16, 64), dtype, DEVICE)
     cache.values.fill_(torch.nan)  # so that reading a cell that was never written shows
     return Runner(model, cache)

@@ -11,7 +11,7 @@ from papagan.backends.torch.attention import Cache
 from papagan.backends.torch.fused import FusedModel
 from papagan.backends.torch.projection import Projection, cpu_projection, packs_float16
 from papagan.backends.torch.runner import Runner
-from papagan.checkpoint.folder import load_model
+from papagan.checkpoint.folder import read_weights
 from papagan.checkpoint.hf_config import read_config
 from papagan.devices import describe_device, has_bfloat16, pick_device, usable_cores
 from papagan.engine.backend import Limits, Span
@@ -44,9 +44,8 @@ class TorchBackend:
             torch.cuda.set_device(device)
 
         try:
-            loaded = load_model(folder, dtype, device)
-            parameters = sum(weight.numel() for weight in loaded.parameters())
-            model = FusedModel(loaded, cpu_projection(dtype) if on_cpu else Projection, activations)
+            weights = ((name, weight.to(device, dtype)) for name, weight in read_weights(folder, config))
+            model = FusedModel(config, weights, cpu_projection(dtype) if on_cpu else Projection, activations)
         except torch.OutOfMemoryError:
             raise PapaganError(f"The weights do not fit on {device}. Free it, or serve a quantised GGUF.") from None
         # Scoring a whole step holds its logits twice in float32; graphs and activations take the rest.
@@ -72,7 +71,7 @@ class TorchBackend:
             device=describe_device(device),
             dtype=str(dtype).removeprefix("torch."),
             kernels=self.runner.description,
-            parameters=parameters,
+            parameters=model.parameters,
             weight_bytes=model.weight_bytes,
             vocab_size=min(config.vocab_size, tokenizer_size),
             context=context,

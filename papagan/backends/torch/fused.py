@@ -1,14 +1,17 @@
-"""A loaded model rearranged for serving: four projections a block, with q, k, v in one and gate, up in another."""
+"""The model rearranged for serving: four projections a block, with q, k, v in one and gate, up in another."""
 
-from collections.abc import Callable
+import itertools
+import threading
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from papagan.backends.torch.projection import Norm, Projection
+from papagan.config import PapaganConfig
 from papagan.model import Papagan
 from papagan.model.transformer import Block
 
@@ -23,26 +26,38 @@ class FusedBlock(NamedTuple):
 
 
 class FusedModel:
-    """Takes the model apart block by block, so that only a few blocks exist twice at any time."""
+    """Built block by block as the weights are read, so that only a block or two ever exist twice."""
 
-    def __init__(self, model: Papagan, make: MakeProjection, activations: torch.dtype) -> None:
-        self.config = model.config
-        self.dtype = activations
-        self._make = make
-        model.requires_grad_(False)
-        self.embedding = model.embed.weight.data
-        self.head = make(model.head_weight.data, None, model.norm.to(activations), None)
-        blocks = cast(list[Block | None], list(model.blocks))
-        del model.blocks, model.head
+    def __init__(
+        self,
+        config: PapaganConfig,
+        weights: Iterable[tuple[str, Tensor]],
+        make: MakeProjection,
+        activations: torch.dtype,
+    ) -> None:
+        self.config, self.dtype, self._make = config, activations, make
+        model = Papagan.skeleton(config).requires_grad_(False)
+        self.parameters = sum(weight.numel() for weight in model.parameters())
+        stream, layers, lock = iter(weights), itertools.count(), threading.Lock()
+        self.embedding = next(stream)[1]
 
-        def fuse(layer: int) -> FusedBlock:
-            block, blocks[layer] = cast(Block, blocks[layer]), None
-            with torch.inference_mode():
-                return self._fuse(block)
+        @torch.inference_mode()
+        def fuse_next(_: int) -> tuple[int, FusedBlock]:
+            with lock:
+                with torch.device("meta"):
+                    block = Block(config, layer := next(layers)).requires_grad_(False)
+                own = itertools.islice(stream, len(block.state_dict()))
+                block.load_state_dict({name.removeprefix(f"blocks.{layer}."): w for name, w in own}, assign=True)
+            return layer, self._fuse(block)
 
         # Packing uses one core, and takes longer than reading the file.
         with ThreadPoolExecutor(min(2, torch.get_num_threads()) if self.embedding.is_cpu else 1) as pool:
-            self.blocks = list(pool.map(fuse, range(len(blocks))))
+            fused = dict(pool.map(fuse_next, range(config.layers)))
+        self.blocks = [fused[layer] for layer in range(config.layers)]
+        rest = dict(stream)
+        head = self.embedding if config.tied else rest.pop("head.weight")
+        model.norm.load_state_dict({name.removeprefix("norm."): w for name, w in rest.items()}, assign=True)
+        self.head = make(head, None, model.norm.to(activations), None)
 
     def _fuse(self, block: Block) -> FusedBlock:
         attn, mlp = block.attn, block.mlp
