@@ -31,9 +31,12 @@ def chat(
     """Chat in the terminal. /new starts again, Ctrl-C stops an answer, Ctrl-D leaves."""
     from papagan.api import load
     from papagan.chat import Message
+    from papagan.checkpoint.locate import MINI, MINI_NOTICE
 
     with load(model, device=device, dtype=dtype, chat_template=chat_template, max_sequences=1) as loaded:
         loaded.request(loaded.chat_prompt("?"), temperature=temperature)  # refuse now, not after the first question
+        if loaded.path == MINI:
+            print(MINI_NOTICE.format(command="chat"), file=sys.stderr)
         print(f"{loaded.info}\n/new starts again, Ctrl-C stops an answer, Ctrl-D leaves.", file=sys.stderr)
         opening = [Message("system", system)] if system else []
         history = opening

@@ -11,6 +11,11 @@ from papagan.errors import PapaganError
 from papagan.files import read_json
 
 ALIASES = {"papagan-1.3b": PUBLISHED}
+MINI = Path(__file__).parents[1] / "mini"
+MINI_NOTICE = (
+    "This is mini, the built-in demonstration model: it greets and writes Turkish, but has no reliable knowledge. "
+    "For a real model, run: papagan {command} papagan-1.3b (or name a model folder, a .gguf file or a hub id)."
+)
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(:(?P<file>.+\.gguf))?", re.ASCII | re.IGNORECASE)
 _GGUF_PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 
@@ -32,6 +37,9 @@ def locate(model: str | Path) -> Path:
 def fetch(model: str | Path) -> Path:
     """The files of `model` as their author left them."""
     path = Path(model).expanduser()
+    # A model folder of that name wins, but no other folder may hide the default model.
+    if model == MINI.name and not (path / "config.json").exists():
+        return MINI
     if path.is_dir():
         return path
     if path.exists():
@@ -42,7 +50,7 @@ def fetch(model: str | Path) -> Path:
     if hub is None or (hub["file"] is None and is_gguf(path)):
         raise PapaganError(
             f"There is no model at {model}. Give a model folder, a .gguf file, a hub id "
-            f"(owner/name or owner/name:file.gguf) or one of: {', '.join(ALIASES)}."
+            f"(owner/name or owner/name:file.gguf) or one of: {', '.join([MINI.name, *ALIASES])}."
         )
     return _fetch_gguf(hub["repo"], hub["file"]) if hub["file"] else _fetch_folder(hub["repo"])
 

@@ -16,6 +16,7 @@ import uvicorn
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from papagan.api import Model
+from papagan.checkpoint.locate import MINI, MINI_NOTICE
 from papagan.errors import PapaganError
 from papagan.options import Options
 from papagan_server.app import build_app
@@ -150,6 +151,8 @@ class Server(uvicorn.Server):
         service, settings = self._service, self._service.settings
         if status == "ready" and service.model:
             log.info("%s", service.model.info)
+            if service.model.path == MINI:
+                log.info("%s", MINI_NOTICE.format(command="serve"))
             demo = f"Demo: {self._url}{settings.root_path}/  " if settings.web else ""
             log.info("Ready. %sAPI: %s/v1  Model: %s", demo, self._url, service.names[0])
         elif status == "stopping" and service.open_requests:

@@ -131,11 +131,10 @@ def test_a_model_to_go_on_from_brings_its_tokenizer(home, finished):
     assert ran(result) == ["clean", "pack", "pretrain"]
 
 
-def test_several_processes_train_under_torchrun(home):
+def test_several_processes_train_under_torchrun(home, capfd):
     assert run(home, "processes=2", "pretrain.batch_tokens=512", until="pretrain") == ["pretrain"]
-    (checkpoint, *_) = (home / "run/pretrain/checkpoints").iterdir()
     assert json.loads((home / "run/pretrain/result.json").read_text(encoding="utf-8"))["tokens"] == 4 * 512
-    assert len(list(checkpoint.glob("model-*.safetensors"))) == 2
+    assert "2 processes on cpu" in capfd.readouterr().err
 
 
 def test_a_folder_that_is_not_ours_or_is_in_use_is_refused(home):

@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client.exposition import choose_encoder
 
 from papagan.checkpoint.assets import DEFAULT_FIELDS
+from papagan.checkpoint.locate import MINI
 from papagan_server.service import Service, service_of
 
 router = APIRouter()
@@ -54,6 +55,7 @@ def _card(service: Service, name: str) -> dict[str, Any]:
         "owned_by": "papagan",
         "context_length": model.info.context,
         "chat": model.assets.template is not None,
+        "demonstration": model.path == MINI,
         "parameters": model.info.parameters,
         "weight_bytes": model.info.weight_bytes,
         "defaults": {field: getattr(model.assets.defaults, field) for field in DEFAULT_FIELDS},
