@@ -76,7 +76,7 @@ class _HeadLoss(torch.autograd.Function):
         return total * scale
 
     @staticmethod
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         return (*(None if d is None else d * outer.to(d.dtype) for d in ctx.saved_tensors), *[None] * 5)
 
 

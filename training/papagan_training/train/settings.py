@@ -147,7 +147,9 @@ class Lora(Section):
     rank: Count = 16
     alpha: Positive | None = None  # None: twice the rank
     dropout: Fraction = 0.0
-    targets: tuple[Literal["q", "k", "v", "o", "gate", "up", "down"], ...] = Field(("q", "k", "v", "o"), min_length=1)
+    targets: tuple[Literal["q", "k", "v", "o", "gate", "up", "down"], ...] = Field(
+        default=("q", "k", "v", "o"), min_length=1
+    )
 
 
 class SftOptimizer(Optimizer):
