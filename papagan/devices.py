@@ -1,5 +1,6 @@
 """What the machine has: devices, number types, cores and memory."""
 
+import ctypes
 import math
 import os
 from pathlib import Path
@@ -69,6 +70,12 @@ def free_memory() -> int:
     if limit := _cgroup_numbers("memory.max"):
         available = min(available, limit[0] - psutil.Process().memory_info().rss)
     return available
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed blocks that lie between live ones, which adds half again to a model that is being packed."""
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
+        trim(0)
 
 
 def _cgroup_numbers(name: str) -> list[int]:

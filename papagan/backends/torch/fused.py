@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from papagan.backends.torch.projection import Norm, Projection
 from papagan.config import PapaganConfig
+from papagan.devices import return_freed_memory
 from papagan.model import Papagan
 from papagan.model.transformer import Block
 
@@ -40,10 +41,13 @@ class FusedModel:
         self.parameters = sum(weight.numel() for weight in model.parameters())
         stream, layers, lock = iter(weights), itertools.count(), threading.Lock()
         self.embedding = next(stream)[1]
+        if config.tied:  # the largest matrix, packed while memory is still empty; its norm is filled in below
+            self.head = make(self.embedding, None, model.norm, None)
 
         @torch.inference_mode()
         def fuse_next(_: int) -> tuple[int, FusedBlock]:
             with lock:
+                return_freed_memory()
                 with torch.device("meta"):
                     block = Block(config, layer := next(layers)).requires_grad_(False)
                 own = itertools.islice(stream, len(block.state_dict()))
@@ -55,9 +59,10 @@ class FusedModel:
             fused = dict(pool.map(fuse_next, range(config.layers)))
         self.blocks = [fused[layer] for layer in range(config.layers)]
         rest = dict(stream)
-        head = self.embedding if config.tied else rest.pop("head.weight")
+        if not config.tied:
+            self.head = make(rest.pop("head.weight"), None, model.norm, None)
         model.norm.load_state_dict({name.removeprefix("norm."): w for name, w in rest.items()}, assign=True)
-        self.head = make(head, None, model.norm.to(activations), None)
+        model.norm.to(activations)
 
     def _fuse(self, block: Block) -> FusedBlock:
         attn, mlp = block.attn, block.mlp
