@@ -105,7 +105,7 @@ class Sifter:
     def judge(self, docs: Iterable[Doc], block: BlockWriter) -> None:
         stream: Any = self._split(docs, block)
         for stage in self._stages:
-            stage.exclusion_writer = block  # type: ignore[assignment]
+            stage.exclusion_writer = block
             stream = stage(stream)
         for doc in stream:
             if "duplicates" not in self._plan.settings.skip:

@@ -15,6 +15,7 @@ SAMPLE_LENGTH = 400
 MAX_SOURCES = 200
 MAX_BROKEN_LISTED = 1000
 OTHER_SOURCES = "(other sources)"
+_SAMPLE_FIELDS: tuple[str, ...] = ("id", "source", "file", "line", "detail", "duplicate_of")
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Tally:
         for item in row.get("test_items", ()):
             self.test_hits[str(item)] += 1
         if outcome != KEPT:
-            sample = {key: row[key] for key in ("id", "source", "file", "line", "detail", "duplicate_of") if key in row}
+            sample = {key: row[key] for key in _SAMPLE_FIELDS if key in row}
             self._add_samples(outcome, [{**sample, "text": text[:SAMPLE_LENGTH], "characters": len(text)}])
         elif "<|" in text:
             for kind, mask in MASKS.items():
