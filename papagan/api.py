@@ -2,7 +2,7 @@
 
 import queue
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from json import dumps
@@ -64,7 +64,7 @@ class Model:
         """The answer to a question, or to a list of messages. `settings` are those of `request`."""
         return "".join(self.stream_chat(messages, **settings))
 
-    def stream_chat(self, messages: Messages, **settings: Any) -> Iterator[str]:
+    def stream_chat(self, messages: Messages, **settings: Any) -> Generator[str, None, None]:
         request = self.request(self.chat_prompt(messages), **settings)
         return (event.text for _, event in self.events([request]) if event.text)
 

@@ -23,7 +23,8 @@ class _GrowingCache(dict[int, tuple[Tensor, Tensor]]):
             self[layer] = k, v
             return causal_attention(layer, q, k, v)
         self[layer] = k, v = torch.cat([self[layer][0], k], dim=1), torch.cat([self[layer][1], v], dim=1)
-        return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)), enable_gqa=True).transpose(1, 2)
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2)
 
 
 def generate(

@@ -40,7 +40,7 @@ class SentencePieceTokenizer(Tokenizer):
         return [self._processor.encode(texts[0])] if len(texts) == 1 else self._processor.encode(texts)
 
 
-def _bytes_of(piece: Piece) -> bytes:
+def _bytes_of(piece: ModelProto.SentencePiece) -> bytes:
     if piece.type == Piece.BYTE:
         return bytes([int(piece.piece[1:-1], 16)])
     if piece.type in (Piece.CONTROL, Piece.UNKNOWN, Piece.UNUSED):

@@ -31,7 +31,7 @@ class Fields(BaseModel):
 
 
 class Body(Fields):
-    model: str = Field("", description="A served name, `papagan`, or absent.")
+    model: str = Field(default="", description="A served name, `papagan`, or absent.")
 
 
 B = TypeVar("B", bound=Body)
@@ -78,14 +78,14 @@ def check_tool_choice(param: str, choice: Any) -> None:
 
 
 class NamedSchema(Fields):
-    schema_: dict[str, Any] | None = Field(None, alias="schema")
+    schema_: dict[str, Any] | None = Field(default=None, alias="schema")
 
 
 class Format(NamedSchema):
     """Chat puts the schema under `json_schema`; the Responses API puts it beside `type`."""
 
     type: Literal["text", "json_object", "json_schema"] = "text"
-    name: str = Field("answer", max_length=256)
+    name: str = Field(default="answer", max_length=256)
     json_schema: NamedSchema | None = None
 
     def as_json(self, param: str) -> str | None:
@@ -120,7 +120,7 @@ def _deeper_than(value: Any, depth: int) -> bool:
 
 class StreamOptions(Fields):
     include_usage: bool = False
-    continuous_usage_stats: bool = Field(False, description="Put the usage so far on every chunk.")
+    continuous_usage_stats: bool = Field(default=False, description="Put the usage so far on every chunk.")
 
 
 _Short = Annotated[str, Field(max_length=limits.STOP_CHARACTERS)]
@@ -132,19 +132,19 @@ class GenerationBody(Body):
 
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: int | None = Field(None, ge=-1, description="0 or -1 is off.")
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    top_p: float | None = Field(default=None, ge=0, le=1)
+    top_k: int | None = Field(default=None, ge=-1, description="0 or -1 is off.")
     min_p: float | None = None
-    presence_penalty: float | None = Field(None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    presence_penalty: float | None = Field(default=None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
     repetition_penalty: float | None = None
     dry_multiplier: float | None = None
     dry_base: float | None = None
     dry_allowed_length: int | None = None
-    dry_sequence_breakers: list[_Short] | None = Field(None, fail_fast=True)
-    logit_bias: dict[int, float] | None = Field(None, max_length=limits.LOGIT_BIASES, fail_fast=True)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
+    dry_sequence_breakers: list[_Short] | None = Field(default=None, fail_fast=True)
+    logit_bias: dict[int, float] | None = Field(default=None, max_length=limits.LOGIT_BIASES, fail_fast=True)
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
     stop: Annotated[
         _Stops,
         BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop, json_schema_input_type=_Short | _Stops),

@@ -25,7 +25,7 @@ def takes(body: type[BaseModel], *, streams: bool = False) -> dict[str, Any]:
     """A route's `openapi_extra`."""
     _bodies.append(body)
     schema = {"$ref": _REFERENCE.format(model=body.__name__)}
-    stream = {"responses": {"200": {"content": {"text/event-stream": {}}}}} if streams else {}
+    stream: dict[str, Any] = {"responses": {"200": {"content": {"text/event-stream": {}}}}} if streams else {}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}} | stream
 
 

@@ -166,7 +166,7 @@ class Server(uvicorn.Server):
 
     def _drop_stalled_clients(self, now: float) -> None:
         """uvicorn waits for ever on a client that does not finish its request, or does not read its reply."""
-        waits = {}
+        waits: dict[Any, tuple[object, float]] = {}
         for connection in list(self.server_state.connections):
             cycle, unsent = getattr(connection, "cycle", None), connection.transport.get_write_buffer_size()
             if unsent or cycle is None or cycle.more_body or cycle.response_complete:

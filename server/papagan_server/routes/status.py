@@ -19,7 +19,7 @@ async def health(request: Request) -> Response:
     """200 when ready; 503 while loading, stopping or failed."""
     service = service_of(request)
     info, status = service.model and service.model.info, service.status
-    body = {"status": status, "model": service.names[0]}
+    body: dict[str, object] = {"status": status, "model": service.names[0]}
     body |= {name: info and getattr(info, name) for name in ("backend", "device", "dtype", "kernels")}
     return JSONResponse(body, 200 if status == "ready" else 503)
 

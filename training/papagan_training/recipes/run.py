@@ -64,7 +64,7 @@ def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> dict[str,
 
 
 def _stages(recipe: Recipe, space: Workspace, until: str | None) -> list[Stage]:
-    stages = [stage for kind in STAGES if (stage := kind(recipe, space)).wanted]
+    stages: list[Stage] = [stage for kind in STAGES if (stage := kind(recipe, space)).wanted]
     names = [stage.name for stage in stages]
     if until is not None and until not in names:
         raise PapaganError(f"--until is one of this run's stages ({', '.join(names)}), not {until!r}.")
