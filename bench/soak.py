@@ -166,6 +166,7 @@ async def soak(port: int, pid: int, arguments: argparse.Namespace) -> dict[str, 
     files, cpu = server.num_fds(), sum(server.cpu_times()[:2])
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(os.getpid).result()
+        os.nice(10)  # real clients do not take the server's cores; the watcher, started already, keeps its priority
         watcher = pool.submit(watch, port, pid, arguments.seconds)
         url, until = f"http://127.0.0.1:{port}", time.monotonic() + arguments.seconds
         await asyncio.gather(*(client(url, n, until, arguments.pause, outcomes) for n in range(arguments.clients)))
