@@ -189,3 +189,17 @@ def test_a_base_model_with_role_pieces_gets_papagan_s_template(tiny_tokenizer, t
         0.7,
         40,
     )
+
+
+def test_replay_adds_new_pretraining_text_to_every_step(tiny_model, shards, tmp_path):
+    rows, replay = pairs(tmp_path / "rows.jsonl", 8), {"windows": 2, "context": 200}
+    plain = sft_job(str(tiny_model), rows, settings()).data
+    mixed = sft_job(str(tiny_model), rows, settings(replay=replay | {"shards": str(shards)})).data
+    first, second = (mixed.step(number, Part(), 4096) for number in (1, 2))
+    assert first.targets == plain.step(1, Part(), 4096).targets + 400
+    assert first.tokens == mixed.step_tokens
+    tokens, targets = first.batches[0].tokens[0], first.batches[0].targets[0]  # the longest rows come first
+    assert torch.equal(tokens[1:200], targets[:199])
+    assert not torch.equal(tokens[:200], second.batches[0].tokens[0, :200])
+    with pytest.raises(PapaganError, match=r"replay\.shards"):
+        sft_job(str(tiny_model), rows, settings(replay=replay))

@@ -19,7 +19,7 @@ from papagan_training.recipes.workspace import Record
 from papagan_training.shards.manifest import check_weights
 from papagan_training.train.checkpoints import is_run
 from papagan_training.train.conversations import Skipped, read_conversations
-from papagan_training.train.settings import Training
+from papagan_training.train.settings import SftSettings, Training
 
 if TYPE_CHECKING:
     from papagan_training.train.job import Job
@@ -117,6 +117,13 @@ class Sft(_Training):
     def wanted(self) -> bool:
         return bool(self.recipe.chat)
 
+    @property
+    def own(self) -> SftSettings:
+        """What is replayed is the run's own text, unless the recipe names other shards."""
+        replay = self.recipe.sft.replay
+        shards = replay.shards or str(self.space.path / Pack.place)
+        return self.recipe.sft.model_copy(update={"replay": replay.model_copy(update={"shards": shards})})
+
     def settings(self) -> dict[str, Any]:
         own = self.recipe.sft
         return chosen(own, _PLACEMENT | ({"lora"} if own.full else set())) | {
@@ -138,7 +145,7 @@ class Sft(_Training):
         from papagan_training.train.sft import sft_job
 
         model, *data = self.arguments()
-        return sft_job(model, data, self.recipe.sft, self.path)
+        return sft_job(model, data, self.own, self.path)
 
     def arguments(self) -> Sequence[str]:
         return [str(self.space.path / Pretrain.place / "model"), *map(str, self.inputs(self.recipe.chat, ROW_FORMATS))]

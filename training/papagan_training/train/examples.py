@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -65,13 +65,25 @@ def hold_out(examples: list[Example], share: float) -> tuple[list[Example], list
 
 
 class ChatData:
-    """`batch_size` conversations a step, shuffled anew each epoch, and laid end to end without padding."""
+    """`batch_size` conversations a step, shuffled anew each epoch, and laid end to end without padding.
+
+    `replay` gives each step some more examples, always of the same sizes.
+    """
 
     def __init__(
-        self, train: list[Example], held_out: list[Example], tokenizer: Tokenizer, batch_size: int, seed: int
+        self,
+        train: list[Example],
+        held_out: list[Example],
+        tokenizer: Tokenizer,
+        batch_size: int,
+        seed: int,
+        replay: Callable[[int], list[Example]] = lambda step: [],
     ) -> None:
         self._train, self._held_out, self._batch_size, self._seed = train, held_out, batch_size, seed
         self.epoch_steps = math.ceil(len(train) / batch_size)
+        self._replay, replayed = replay, replay(1)
+        self._step_rows = batch_size + len(replayed)
+        train = train + replayed * self.epoch_steps
         sizes = np.array([example.size for example in train])
         self.longest = max(example.size for example in (*train, *held_out))
         self.typical = float(np.average(sizes, weights=sizes))
@@ -82,13 +94,13 @@ class ChatData:
         )
 
     def micro_tokens(self, processes: int, limit: int) -> tuple[int, int]:
-        limit = min(limit, self._batch_size * self.longest)
+        limit = min(limit, self._step_rows * self.longest)
         return limit, max(limit, self.longest)
 
     def step(self, number: int, part: Part, micro_tokens: int) -> Work:
         epoch, place = divmod(number - 1, self.epoch_steps)
         rows = _order(len(self._train), self._seed, epoch)[place * self._batch_size :][: self._batch_size]
-        return _work([self._train[row] for row in rows], part, micro_tokens)
+        return _work([self._train[row] for row in rows] + self._replay(number), part, micro_tokens)
 
     def validation(self, part: Part, micro_tokens: int) -> Work:
         return _work(self._held_out, part, micro_tokens)

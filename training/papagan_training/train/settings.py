@@ -164,6 +164,15 @@ class SftSchedule(Schedule):
     floor: Share = 0.1
 
 
+class Replay(Section):
+    """Pretraining text in every step, so that tuning all of a small model does not cost it its language."""
+
+    windows: Whole = 0  # a step
+    context: Count = 128
+    shards: str | None = None
+    weights: dict[str, Amount] = {}  # by source, in place of those that `pack` recorded
+
+
 class SftSettings(Training):
     optimizer: SftOptimizer = SftOptimizer()
     schedule: SftSchedule = SftSchedule()
@@ -171,6 +180,7 @@ class SftSettings(Training):
     batch_size: Count = 8  # conversations a step
     full: bool = False
     lora: Lora = Lora()
+    replay: Replay = Replay()
     max_length: Count | None = None  # tokens a conversation; None: the model's context, up to 4,096
     validation_share: Fraction = 0.05
     chat_template: str | None = None  # a Jinja file, or "papagan"

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from papagan.engine.request import Sampling
 from papagan.errors import PapaganError
 from papagan_training.command import progress
 from papagan_training.readers import ROW_FORMATS, Input, expand_inputs
+from papagan_training.shards.reader import Shards
+from papagan_training.shards.windows import TrainingWindows
 from papagan_training.train.checkpoints import fingerprint
 from papagan_training.train.conversations import Skipped, Unusable, read_conversations
 from papagan_training.train.examples import ChatData, Example, encode, hold_out
@@ -56,7 +58,8 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
     if (highest := max(int(example.ids.max()) for example in examples)) >= config.vocab_size:
         raise PapaganError(f"The tokenizer of {model} gives id {highest:,}, for which the model has no embedding.")
     train_rows, held_out = hold_out(examples, settings.validation_share)
-    chats = ChatData(train_rows, held_out, assets.tokenizer, settings.batch_size, settings.seed)
+    replay, replayed = _replay(settings, assets, config.context)
+    chats = ChatData(train_rows, held_out, assets.tokenizer, settings.batch_size, settings.seed, replay)
     logger.info("Training on %s rows, validating on %s.", f"{len(train_rows):,}", f"{len(held_out):,}")
     if (steps := settings.epochs * chats.epoch_steps) < _FEW_STEPS:
         enough = -(-_FEW_STEPS // chats.epoch_steps)
@@ -78,11 +81,32 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
             "validation rows": len(held_out),
             "full": settings.full,
             "batch_size": settings.batch_size,
+            "replay": replayed,
         },
         described={"base": name, "data": {"rows": len(train_rows), "validation_rows": len(held_out), "files": files}},
         start=start,
         tuning=None if settings.full else Tuning(settings.lora, _template_tokens(assets, examples), base),
     )
+
+
+def _replay(settings: SftSettings, assets: Assets, context: int) -> tuple[Callable[[int], list[Example]], Any]:
+    """Each step's windows of plain text, and what identifies them."""
+    own = settings.replay
+    if not own.windows:
+        return lambda step: [], None
+    if own.shards is None:
+        raise PapaganError("replay.windows needs replay.shards, a folder from `papagan pack`.")
+    if own.context > context:
+        raise PapaganError(f"replay.context ({own.context:,}) is more than the model's context ({context:,}).")
+    shards = Shards(Path(own.shards).expanduser())
+    shards.check_tokenizer(assets.tokenizer)
+    windows = TrainingWindows(shards, own.context, settings.seed, own.weights)
+
+    def examples(step: int) -> list[Example]:
+        numbers = range((step - 1) * own.windows, step * own.windows)
+        return [Example(windows[n].astype(np.int32), np.ones(own.context + 1, bool), b"") for n in numbers]
+
+    return examples, [shards.manifest.fingerprint, own.windows, own.context, own.weights]
 
 
 def _first_template(assets: Assets) -> ChatTemplate:
