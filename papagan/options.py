@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from papagan.errors import PapaganError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODEL = "mini"
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 

@@ -54,6 +54,7 @@ def test_a_recipe_extends_another_and_finds_files_beside_itself(tmp_path):
         ("eval: {tasks: [card], models: [gpt2]}", "pretrain, sft or both"),
         ("version: 2\nnew_key: 1", "newer Papağan"),
         ("name: ../up", "setting name"),
+        ("# nothing", "is empty"),
         ("text: [a", "not valid YAML"),
     ],
 )

@@ -125,8 +125,10 @@ def _read(source: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
         raise PapaganError(f"{source} is neither a YAML file nor one of the recipes: {', '.join(BUILT_IN)}.")
     if path in chain:
         raise PapaganError(f"{path} extends itself.")
+    if not (given := read_yaml(path)):
+        raise PapaganError(f"{path} is empty. For a recipe to start from, run: papagan train tiny --show")
     stem = "".join(letter if letter.isalnum() or letter in "._" else "-" for letter in path.stem).lstrip(".-")
-    values = {"name": stem[:80] or "model"} | _expand(read_yaml(path), "$here", str(path.parent))
+    values = {"name": stem[:80] or "model"} | _expand(given, "$here", str(path.parent))
     if isinstance(version := values.get("version"), int) and version > VERSION:
         raise PapaganError(f"{path} is in recipe format {version}, from a newer Papağan. Upgrade to run it.")
     if (parent := values.pop("extends", None)) is None:

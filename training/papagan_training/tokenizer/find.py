@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from papagan.checkpoint.assets import TOKENIZER_FILES
-from papagan.checkpoint.locate import ALIASES, _fetch_if_there
+from papagan.checkpoint.locate import ALIASES, MINI, _fetch_if_there
 from papagan.errors import PapaganError
 
 
@@ -12,6 +12,8 @@ def find_tokenizer(name: str) -> Path:
     """A local file or folder, or the folder of a hub model's tokenizer, fetched without the weights."""
     if (path := Path(name).expanduser()).exists():
         return path
+    if name == MINI.name:
+        return MINI
     repo = ALIASES.get(name, name)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
         for file in TOKENIZER_FILES[:2]:

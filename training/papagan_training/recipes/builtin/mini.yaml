@@ -1,4 +1,4 @@
-# The built-in model. `--data` is a folder with tr-text, tr-sft and tr-eval; docs/mini.md lists their origins.
+# The built-in model. `--data` is a folder with tr-text and tr-eval; docs/mini.md lists their origins.
 # news-ntrex, ud-boun and ud-pud are left out whole, to measure on. Common Voice holds sentences of the novel, so the
 # novel could not serve for that. Statutes and manuals are left out for their terms and their narrow language.
 text:
@@ -13,9 +13,7 @@ text:
   - $data/tr-text/wikipedia-paragraphs.jsonl.xz
   - $data/tr-text/wikipedia-sentences-exams.jsonl.xz
   - $data/tr-text/wikipedia-sentences-ner.jsonl.xz
-chat:
-  - $here/mini-dialogues-model-written.jsonl
-  - $data/tr-sft/daily-dialogues.jsonl.xz
+chat: $here/mini-dialogues-model-written.jsonl
 
 clean:
   lang: tr
@@ -41,12 +39,12 @@ tokenizer:
 pretrain:
   model: {layers: 4, width: 160, heads: 5, mlp_width: 448}
   context: 1024
-  short_windows: {context: 256, share: 0.9}
+  short_windows: {context: 256, share: 0.92}
   batch_tokens: 4096
-  steps: 2400
+  steps: 1300
   weights: *mix
   optimizer: {name: muon, lr: 0.007}
-  schedule: {name: wsd, warmup: 40, decay: 0.5}
+  schedule: {name: wsd, warmup: 40, decay: 0.53}
   validation: {every: 200, patience: 0}
   validation_tokens: 40960
   compile: true
@@ -54,10 +52,13 @@ pretrain:
   checkpoints: {minutes: 5}
 
 sft:
-  epochs: 2
-  batch_size: 16
-  lora: {rank: 16, targets: [q, k, v, o, gate, up, down]}
-  optimizer: {lr: 2.0e-3}
+  full: true # adapters are too little for a model this small to tell one question from another
+  epochs: 8
+  batch_size: 8
+  replay: {windows: 2, weights: *mix}
+  optimizer: {lr: 1.0e-3}
+  schedule: {floor: 0}
+  validation_share: 0 # every row is a lesson
 
 eval:
   tasks: [perplexity, turblimp, xcopa]
@@ -117,9 +118,6 @@ card:
     - name: wikipedia-sentences-ner
       origin: Turkish Wikipedia's editors, github.com/turkish-nlp-suite/Turkish-Wiki-NER-Dataset
       license: CC BY-SA 4.0
-    - name: daily-dialogues
-      origin: synthetic dialogues from 3nesdeniz/turkish-daily-dialogues-5k
-      license: CC BY 4.0
     - name: mini-dialogues-model-written
       origin: greetings and answers about the model and its limits, model-written for Papağan and combined by a program
       license: Apache-2.0

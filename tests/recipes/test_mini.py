@@ -1,0 +1,51 @@
+"""The shipped model, and the places that name it as a demonstration."""
+
+import pytest
+
+import papagan
+from papagan.checkpoint.hf_config import read_config
+from papagan.checkpoint.locate import MINI, locate
+from papagan_training.recipes.settings import load_recipe
+from papagan_training.tokenizer.find import find_tokenizer
+from papagan_web.view import WORDS, parts
+from tests.server.harness import command, wait_for
+
+
+def test_serve_with_no_model_chats_offline_and_says_that_it_is_a_demonstration(tmp_path):
+    with command(tmp_path / "log", env={"HF_HUB_OFFLINE": "1", "PAPAGAN_MODEL": ""}) as client:
+        wait_for(lambda: "Ready." in (tmp_path / "log").read_text(encoding="utf-8"), 120)
+        (choice,) = client.chat([{"role": "user", "content": "Sen kimsin?"}], max_tokens=200)["choices"]
+        model = client.get("/v1/models").json()["data"][0] | client.get("/health").json()
+    assert "Papağan" in choice["message"]["content"]
+    assert (choice["finish_reason"], model["id"]) == ("stop", "mini")
+    assert "no reliable knowledge" in (tmp_path / "log").read_text(encoding="utf-8")
+    assert "no reliable knowledge" in parts.header(WORDS["en"], model)
+    assert "no reliable knowledge" not in parts.header(WORDS["en"], model | {"demonstration": False})
+
+
+def test_answers_end_by_themselves():
+    questions = ["Selam, ne haber?", "Ay neden parlar?", "Bana bir masal anlatsana.", "Yarın ne giyeyim?", "asdf"]
+    with papagan.load("mini", device="cpu", threads=1) as model:
+        prompts = [model.chat_prompt(question) for question in questions] * 8
+        results = model.run([model.request(ids, max_tokens=200, seed=n) for n, ids in enumerate(prompts)])
+    assert sum(result.finish == "stop" for result in results) >= 0.95 * len(results)
+
+
+def test_it_is_small_and_is_what_its_recipe_describes():
+    recipe, config = load_recipe("mini", options={"data": "data"}), read_config(MINI)
+    assert sum(path.stat().st_size for path in MINI.iterdir()) < 30e6
+    assert config.context == recipe.pretrain.context >= 1024
+    assert (config.width, config.vocab_size) == (recipe.pretrain.model.width, recipe.tokenizer.vocab_size)
+    card = (MINI / "README.md").read_text(encoding="utf-8")
+    assert f"| Steps run | {recipe.pretrain.steps:,} |" in card
+    credited = {source.name for source in recipe.card.sources if source.origin in card}
+    assert credited == {name.rpartition("/")[2].partition(".")[0] for name in recipe.text + recipe.chat}
+    assert not set(recipe.eval.text) & set(recipe.text)
+
+
+@pytest.mark.parametrize("find", [locate, find_tokenizer])
+def test_another_folder_called_mini_does_not_hide_it(tmp_path, monkeypatch, find):
+    monkeypatch.chdir(tmp_path)
+    assert find("mini") == MINI
+    (tmp_path / "mini").mkdir()
+    assert locate("mini") == MINI
