@@ -16,7 +16,7 @@ DRAWS = 4
 
 
 def answers(name: str) -> None:
-    """On the questions and openings of `papagan eval --task card`, which are no part of mini's data."""
+    """On the questions and openings of `papagan eval --task card`, of which mini's dialogues share 2 questions."""
     import papagan
     from papagan_training.evaluate.card import load_passages, load_questions, repetition
 
@@ -44,7 +44,9 @@ def start(name: str) -> None:
     body = {"model": "papagan", "messages": [{"role": "user", "content": "Merhaba!"}]}
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
         started = time.perf_counter()
-        server = subprocess.Popen([sys.executable, "-m", "papagan", "serve", name, "--port", str(port)])
+        server = subprocess.Popen(
+            [sys.executable, "-m", "papagan", "serve", name, "--port", str(port), "--no-log-requests"]
+        )
         try:
             while server.poll() is None:
                 try:

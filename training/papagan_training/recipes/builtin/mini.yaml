@@ -55,7 +55,7 @@ sft:
   full: true # adapters are too little for a model this small to tell one question from another
   epochs: 8
   batch_size: 8
-  replay: {windows: 2, weights: *mix}
+  replay: {windows: 1, context: 512, weights: *mix} # short windows would let it forget long texts
   optimizer: {lr: 1.0e-3}
   schedule: {floor: 0}
   validation_share: 0 # every row is a lesson
