@@ -17,6 +17,7 @@ from papagan.engine.client import Engine
 from papagan.engine.request import Event, Request, Sampling, Score
 from papagan.errors import PapaganError, RequestError
 from papagan.options import Options
+from papagan.tokenizer import common_prefix
 
 Messages = str | Iterable[Message | Mapping[str, str]]
 
@@ -78,7 +79,7 @@ class Model:
         before = self.text_prompt(context)
         whole = self.text_prompt(context + text) if context else before + self.tokenizer.encode(text)
         # A token that spans the joint is scored with `text`.
-        start = next((i for i, (a, b) in enumerate(zip(before, whole, strict=False)) if a != b), len(before))
+        start = common_prefix(before, whole)
         if start == 0:
             whole, start = self.text_prompt("") + whole, 1
         result = self.run([Request(whole, max_tokens=0, score_from=start)])[0]

@@ -13,7 +13,7 @@ from jinja2.ext import Extension
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from papagan.errors import PapaganError, RequestError
-from papagan.tokenizer import Tokenizer, clean_text
+from papagan.tokenizer import Tokenizer, clean_text, common_prefix
 
 USER_ID = 17
 ASSISTANT_ID = 18
@@ -170,7 +170,7 @@ class JinjaTemplate(ChatTemplate):
         mask = [False] * len(ids)
         for count in range(1, len(stretches)):
             before = self._encode("".join(stretches[:count]))
-            start = next((i for i, (a, b) in enumerate(zip(before, ids, strict=False)) if a != b), len(before))
+            start = common_prefix(before, ids)
             end = next((i for i in range(start, len(ids)) if ids[i] in self._end_ids), None)
             if end is None:
                 raise RequestError("The chat template puts no end token after an answer.", "messages")

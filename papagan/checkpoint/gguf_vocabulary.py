@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ from papagan.checkpoint.gguf_keys import CHARSMAP_KEY
 from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.tokenizer import Tokenizer
+from papagan.tokenizer.hf import BYTE_PIECE
 
-_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 _ENGLISH = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _LEAD, _UPPER, _LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -106,7 +105,7 @@ def _add_sentencepiece(
         ranks = {"".join(merge): rank for rank, merge in reversed(list(enumerate(_merges(raw))))}
         for token, piece in enumerate(pieces):
             scores[token] = -float(ranks.get(piece, len(raw["model"]["merges"])))
-            if _BYTE_PIECE.fullmatch(piece):
+            if BYTE_PIECE.fullmatch(piece):
                 types[token] = TokenType.BYTE
             elif piece == raw["model"].get("unk_token"):
                 types[token] = TokenType.UNKNOWN

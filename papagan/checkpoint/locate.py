@@ -60,9 +60,9 @@ def _fetch_folder(repo: str) -> Path:
     # The published model's own code holds its config, so it may have no such file.
     folder = _fetch(repo, "model.safetensors" if repo == PUBLISHED else "config.json").parent
     for name in ("config.json", *ASSET_FILES):
-        _fetch_if_there(repo, name)
-    if _fetch_if_there(repo, "model.safetensors") is None:
-        index = _fetch_if_there(repo, "model.safetensors.index.json")
+        fetch_if_there(repo, name)
+    if fetch_if_there(repo, "model.safetensors") is None:
+        index = fetch_if_there(repo, "model.safetensors.index.json")
         if index is None:
             raise PapaganError(f"{repo} has no safetensors weights. For a GGUF, write {repo}:FILE.gguf.")
         for name in sorted(set(read_json(index).get("weight_map", {}).values())):
@@ -90,7 +90,7 @@ def _fetch_gguf(repo: str, name: str) -> Path:
 
 
 def _fetch(repo: str, name: str) -> Path:
-    if (path := _fetch_if_there(repo, name)) is None:
+    if (path := fetch_if_there(repo, name)) is None:
         raise PapaganError(
             f"Could not get {name} of {repo}: it is no local folder, and the hub has no such model or file, "
             "or cannot be reached. Check the name and the network."
@@ -98,7 +98,7 @@ def _fetch(repo: str, name: str) -> Path:
     return path
 
 
-def _fetch_if_there(repo: str, name: str) -> Path | None:
+def fetch_if_there(repo: str, name: str) -> Path | None:
     from huggingface_hub import errors, hf_hub_download
 
     try:

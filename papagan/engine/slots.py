@@ -1,15 +1,10 @@
 """Hands out slots of the cache, each starting with the longest prefix that some slot already holds."""
 
-from bisect import bisect_left
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from papagan.engine.backend import Backend
 from papagan.engine.pages import PAGE
-
-
-def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:
-    return bisect_left(range(min(len(a), len(b))), True, key=lambda i: a[i] != b[i] or a[:i] != b[:i])
+from papagan.tokenizer import common_prefix
 
 
 @dataclass(eq=False, slots=True)

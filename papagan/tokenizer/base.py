@@ -19,6 +19,12 @@ def clean_text(text: str) -> str:
     return "".join(unicodedata.normalize("NFC", part) for part in _LONG_RUN.split(text))
 
 
+def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many leading ids the two share."""
+    differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
 class Tokenizer(ABC):
     folder: Path | None = None  # where its files are; a GGUF's has none
     pieces: list[str]  # each id as the vocabulary spells it

@@ -13,7 +13,7 @@ from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.tokenizer.base import Tokenizer
 
-_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _KNOWN_DECODERS = {"ByteLevel", "Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
 
 
@@ -114,5 +114,5 @@ def _from_byte_level(piece: str) -> bytes:
 
 
 def _from_piece(piece: str) -> bytes:
-    byte = _BYTE_PIECE.fullmatch(piece)
+    byte = BYTE_PIECE.fullmatch(piece)
     return bytes.fromhex(byte[1]) if byte else piece.replace("▁", " ").encode()

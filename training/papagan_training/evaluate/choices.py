@@ -10,8 +10,9 @@ from typing import Any
 
 from papagan.api import Model
 from papagan.errors import PapaganError
+from papagan.tokenizer import common_prefix
 from papagan_training.evaluate.metrics import Outcome, by_group, macro_f1, mean
-from papagan_training.evaluate.scoring import Advance, Rivals, common_length, document_start, log_probabilities
+from papagan_training.evaluate.scoring import Advance, Rivals, document_start, log_probabilities
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class _Prompter:
         texts = [prompt.rstrip(), *(f"{prompt} {choice}" for choice in item.choices)]
         before, *sequences = (start + ids for ids in self._tokenizer.encode_batch(texts))
         # A token that spans the joint is scored with the choices.
-        return Rivals(sequences, max(1, min(common_length(before, ids) for ids in sequences)))
+        return Rivals(sequences, max(1, min(common_prefix(before, ids) for ids in sequences)))
 
     def _cut(self, item: Item, rivals: Rivals, excess: int) -> Rivals:
         keep = int(self._tokenizer.add_bos)

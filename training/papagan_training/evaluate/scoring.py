@@ -9,6 +9,7 @@ from typing import TypeVar
 from papagan.api import Model
 from papagan.engine.request import Request
 from papagan.errors import PapaganError
+from papagan.tokenizer import common_prefix
 
 T = TypeVar("T")
 # Told the share of a task that has just been done.
@@ -23,12 +24,6 @@ class Rivals:
 
     sequences: Sequence[list[int]]
     start: int
-
-
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    return next(
-        (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )
 
 
 def log_probabilities(model: Model, contests: Iterable[Rivals], done: Callable[[], None]) -> Iterator[list[float]]:
@@ -68,7 +63,7 @@ def _plan(rivals: Rivals) -> list[tuple[int | None, int]]:
     plan: list[tuple[int | None, int]] = []
     tails = [ids[rivals.start :] for ids in rivals.sequences]
     for number, tail in enumerate(tails):
-        shared, lender = max(((common_length(tail, tails[n]), n) for n in range(number)), default=(0, None))
+        shared, lender = max(((common_prefix(tail, tails[n]), n) for n in range(number)), default=(0, None))
         plan.append((lender, rivals.start + shared))
     return plan
 

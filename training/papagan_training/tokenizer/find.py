@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from papagan.checkpoint.assets import TOKENIZER_FILES
-from papagan.checkpoint.locate import ALIASES, MINI, _fetch_if_there
+from papagan.checkpoint.locate import ALIASES, MINI, fetch_if_there
 from papagan.errors import PapaganError
 
 
@@ -17,8 +17,8 @@ def find_tokenizer(name: str) -> Path:
     repo = ALIASES.get(name, name)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
         for file in TOKENIZER_FILES[:2]:
-            if found := _fetch_if_there(repo, file):
+            if found := fetch_if_there(repo, file):
                 for other in (*TOKENIZER_FILES, "config.json"):
-                    _fetch_if_there(repo, other)
+                    fetch_if_there(repo, other)
                 return found.parent
     raise PapaganError(f"There is no tokenizer at {name}. Give a tokenizer folder, a model folder or a hub id.")
