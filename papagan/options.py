@@ -20,10 +20,13 @@ class Options:
     threads: int | None = None  # None: the physical cores that we may use
     drafts: bool = True  # guess ahead where text repeats itself; the output's distribution stays the same
     chat_template: str | None = None  # a Jinja file, or "papagan"
+    quantize: str | None = None  # "int8": weights and activations in 8 bits, for safetensors on a CPU
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise PapaganError(f"--dtype is one of {', '.join(DTYPES)}, not '{self.dtype}'.")
+        if self.quantize not in (None, "int8"):
+            raise PapaganError(f"--quantize takes int8, not '{self.quantize}'. For other types, run `papagan convert`.")
         if not 0 < self.gpu_memory <= 1:
             raise PapaganError(f"--gpu-memory is a share between 0 and 1, not {self.gpu_memory}.")
         for name, least in (
