@@ -14,6 +14,18 @@ from papagan.errors import PapaganError
 PARTIAL_SUFFIX = ".partial"
 
 
+def is_free(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def require_free(out: Path, *, file: bool = False) -> None:
+    """Refuse an output that would replace something. A new folder may take the place of an empty one."""
+    if out.exists() if file else not is_free(out):
+        raise PapaganError(f"{out} already exists. Name a new {'file' if file else 'folder'}, or remove that one.")
+    if out.resolve() == Path.cwd():  # the finished folder takes its place, which would strand the user's shell
+        raise PapaganError("The output cannot be the current folder. Name a new one.")
+
+
 @contextmanager
 def write_aside(target: Path) -> Iterator[Path]:
     """Yield a path at which to make a file or a folder; it becomes `target` only if the block succeeds.

@@ -16,7 +16,7 @@ from papagan.checkpoint.hf_config import read_config, to_hf
 from papagan.checkpoint.names import NOT_A_WEIGHT, split_stored, stored_layout, stored_name, to_stored
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
-from papagan.files import read_json, write_aside, write_json
+from papagan.files import read_json, require_free, write_aside, write_json
 from papagan.model import Papagan
 
 WEIGHTS = "model.safetensors"
@@ -96,8 +96,7 @@ def _check(folder: Path, shapes: dict[str, list[int]], files: dict[str, Any]) ->
 
 def save_model(folder: Path, config: PapaganConfig, weights: Mapping[str, Tensor], assets: Assets) -> None:
     """Write a whole model folder from a state dict. `folder` must be absent or empty."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise PapaganError(f"{folder} already exists. Name a new folder.")
+    require_free(folder)
     with write_aside(folder) as draft:
         draft.mkdir()
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in to_stored(config, weights)}

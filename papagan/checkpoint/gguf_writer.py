@@ -20,7 +20,7 @@ from papagan.checkpoint.hf_config import read_config
 from papagan.config import PapaganConfig
 from papagan.engine.request import Sampling
 from papagan.errors import PapaganError
-from papagan.files import write_aside
+from papagan.files import require_free, write_aside
 from papagan.model import Papagan
 
 FLOAT_KINDS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
@@ -34,8 +34,7 @@ _SHORT_KINDS = {"Q5_K": "Q5_K_M", "Q4_K": "Q4_K_M", "Q3_K": "Q3_K_M"}
 
 def write_gguf(folder: Path, out: Path, kind: str = "F16") -> None:
     """Write the model folder `folder` as `out`, which must not exist."""
-    if out.exists():
-        raise PapaganError(f"{out} already exists. Name a new file.")
+    require_free(out, file=True)
     config = read_config(folder)
     with write_aside(out) as draft:
         stream_gguf(draft, config, read_weights(folder, config), read_assets(folder), kind, folder.resolve().name)

@@ -87,7 +87,7 @@ def test_mistakes_are_named_before_any_work(folder, tmp_path, options, message):
 
 def test_someone_elses_folder_is_left_alone(folder, tmp_path):
     (tmp_path / "results.json").write_text('{"mine": 1}', encoding="utf-8")
-    with pytest.raises(PapaganError, match="holds something else"):
+    with pytest.raises(PapaganError, match="already exists"):
         run(folder, "--task", "card", "--out", tmp_path)
     assert (tmp_path / "results.json").read_text(encoding="utf-8") == '{"mine": 1}'
 

@@ -18,9 +18,9 @@ from papagan.checkpoint.gguf_writer import FLOAT_KINDS
 from papagan.checkpoint.importer.source import Source, log_probabilities, write_folder
 from papagan.checkpoint.locate import fetch, is_gguf
 from papagan.errors import PapaganError
-from papagan.files import read_text, write_aside
+from papagan.files import read_text, require_free, write_aside
 from papagan.model import Papagan
-from papagan_training.command import progress, require_free
+from papagan_training.command import progress
 from papagan_training.convert import checks
 from papagan_training.convert.modelfile import modelfile
 from papagan_training.convert.settings import ConvertSettings, Report
@@ -55,8 +55,7 @@ def _check_request(out: Path, settings: ConvertSettings) -> str | None:
             raise PapaganError(f"--quantize makes a GGUF, so name a file such as {out}.gguf. For a folder use --dtype.")
         require_free(out)
         return None
-    if out.exists():
-        raise PapaganError(f"{out} already exists. Name a new file, or remove that one.")
+    require_free(out, file=True)
     if settings.dtype and settings.quantize:
         raise PapaganError("A GGUF has one type: give --quantize or --dtype, not both.")
     by_dtype = {str(dtype): kind for kind, dtype in FLOAT_KINDS.items()}

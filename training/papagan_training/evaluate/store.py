@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from papagan.errors import PapaganError
-from papagan.files import read_json, write_aside, write_json
-from papagan_training.command import is_free
+from papagan.files import is_free, read_json, require_free, write_aside, write_json
 
 FORMAT = "papagan-eval"
 VERSION = 1
@@ -22,7 +21,7 @@ class Store:
             return
         earlier = read_json(folder / REPORT) if (folder / REPORT).is_file() else {}
         if earlier.get("format") != FORMAT:
-            raise PapaganError(f"{folder} already exists and holds something else. Name a new folder for --out.")
+            require_free(folder)
         if earlier["version"] > VERSION:
             raise PapaganError(f"{folder} is in format {earlier['version']}, from a newer Papağan. Upgrade to use it.")
 
