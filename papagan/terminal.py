@@ -26,6 +26,7 @@ def chat(
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest answer.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    quantize: Annotated[str | None, typer.Option(help="int8: run safetensors in 8 bits, on a CPU.")] = None,
     chat_template: Annotated[str | None, typer.Option(help="A Jinja file, or 'papagan'.")] = None,
 ) -> None:
     """Chat in the terminal. /new starts again, Ctrl-C stops an answer, Ctrl-D leaves."""
@@ -33,7 +34,8 @@ def chat(
     from papagan.chat import Message
     from papagan.checkpoint.locate import MINI, MINI_NOTICE
 
-    with load(model, device=device, dtype=dtype, chat_template=chat_template, max_sequences=1) as loaded:
+    options = {"device": device, "dtype": dtype, "quantize": quantize, "chat_template": chat_template}
+    with load(model, max_sequences=1, **options) as loaded:
         loaded.request(loaded.chat_prompt("?"), temperature=temperature)  # refuse now, not after the first question
         if loaded.path == MINI:
             print(MINI_NOTICE.format(command="chat"), file=sys.stderr)

@@ -38,6 +38,7 @@ def serve(
     ] = None,
     device: Annotated[str, _option("device", "auto, cpu, mps, cuda or cuda:N.")] = Options.device,
     dtype: Annotated[str, _option("dtype", f"{', '.join(DTYPES)}. A GGUF keeps its own.")] = Options.dtype,
+    quantize: Annotated[str | None, _option("quantize", "int8: run safetensors in 8 bits, on a CPU.")] = None,
     gpu_memory: Annotated[
         float, _option("gpu-memory", "The share of the GPU's memory that weights and cache may take.")
     ] = Options.gpu_memory,
@@ -77,6 +78,7 @@ def serve(
     options = Options(
         device=device,
         dtype=dtype,
+        quantize=quantize or None,
         gpu_memory=gpu_memory,
         max_context=max_context,
         max_sequences=max_sequences,

@@ -45,13 +45,14 @@ def test_variables_are_read_as_people_write_them(parse):
         "--max-sequences=3",
         PAPAGAN_MAX_SEQUENCES="9",
         PAPAGAN_MODEL="x.gguf",
+        PAPAGAN_QUANTIZE="int8",
         PAPAGAN_WEB="false",
         PAPAGAN_API_KEY="gizli\n",
         PAPAGAN_ALLOW_HOST="a.example, b.example",
         PAPAGAN_ALLOW_ORIGIN="https://App.example/",
         PAPAGAN_ROOT_PATH="kus/",
     )
-    assert options.max_sequences == 3
+    assert (options.max_sequences, options.quantize) == (3, "int8")
     assert settings == Settings(
         model="x.gguf",
         web=False,
