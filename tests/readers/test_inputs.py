@@ -1,4 +1,5 @@
 import json
+import quopri
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,21 @@ def test_files_folders_and_globs_in_order_and_once():
     assert expand_inputs(["hf:allenai/c4,config=tr,size=2GB"]) == [HubDataset("allenai/c4", "tr", size=2 * 10**9)]
 
 
+def test_what_a_browser_saves_beside_a_page_is_left_out(caplog):
+    pages = ["d/Haber [1].html", "d/Yazı.htm", "d/my_files/a.txt"]
+    for name in [*pages, "d/Haber [1]_files/manifest.json", "d/Haber [1]_files/x/ad.html", "d/Yazı_dosyalar/f.txt"]:
+        make(name)
+    with caplog.at_level("INFO"):
+        assert names("d") == names("d") == names("d/**") == pages
+    assert caplog.text.count("d: passing over 3 files") == 1
+    assert names("d/**/*.html") == pages[:1]
+    assert names("d/Yazı_dosyalar") == ["d/Yazı_dosyalar/f.txt"]
+
+
+def test_an_empty_note_or_page_is_an_empty_document():
+    assert [document.text for document in read_documents([make("a.txt", "\n"), make("b.html")])] == ["", ""]
+
+
 def test_a_clean_folder_means_its_kept_documents():
     for name in ["d/c/kept/1.jsonl.gz", "d/c/dropped/1.jsonl.gz", "d/c/report.html", "d/c/report.json"]:
         make(name)
@@ -51,6 +67,7 @@ def test_a_clean_folder_means_its_kept_documents():
     ("argument", "message"),
     [
         ("yok.txt", "does not exist"),
+        ("a.tar.x", "Did you mean a.tar.xz"),
         ("allenai/c4", "write hf:allenai/c4"),
         ("*.csv", "holds no file"),
         ("a.tar.xz", "Unpack it"),
@@ -88,6 +105,40 @@ def test_a_page_gives_its_main_text_in_its_declared_encoding():
     assert (document.text, document.source) == ("Işığı açtı & gitti.", "site")
 
 
+@pytest.mark.parametrize(
+    ("declared", "saved", "text"),
+    [
+        ("windows-1254", "utf-8", "Işığı açtı."),
+        ("windows-1254", "utf-8-sig", "Işığı açtı."),
+        ("unicode", "utf-8", "Işığı açtı."),
+        ("euc-kr", "cp949", "똠방각하"),
+    ],
+)
+def test_a_page_whose_declaration_is_loose_or_out_of_date(declared, saved, text):
+    [document] = read_documents([make("a.html", f'<meta charset="{declared}"><p>{text}'.encode(saved))])
+    assert document.text == text
+
+
+def test_a_page_that_is_not_in_its_encoding_gets_advice_that_works():
+    with pytest.raises(PapaganError, match="declares the encoding utf-8, but is not in it"):
+        list(read_documents([make("a.html", '<meta charset="utf-8"><p>Işık'.encode("cp1254"))]))
+    [document] = read_documents([make("a.html", "<p>Işık".encode("cp1254"))], encoding="cp1254")
+    assert document.text == "Işık"
+
+
+def test_a_page_saved_as_a_single_file():
+    def part(text):
+        page = quopri.encodestring(f'<meta charset="windows-1254"><p>{text}</p>'.encode("cp1254"))
+        return b"\r\n--b\r\nContent-Type: text/html\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n" + page
+
+    head = b'From: <Saved by Blink>\r\nContent-Type: multipart/related;\r\n\ttype="text/html";\r\n\tboundary="b"\r\n'
+    text = " ".join(["Işığı açtı."] * 20)
+    [document] = read_documents([make("a.mhtml", head + part(text) + part("Reklam") + b"\r\n--b--\r\n")])
+    assert document.text == text
+    with pytest.raises(PapaganError, match="not a web archive"):
+        list(read_documents([make("a.mhtml", "düz yazı")]))
+
+
 def test_a_long_text_file_comes_in_whole_paragraphs(monkeypatch):
     monkeypatch.setattr(pages, "TEXT_PIECE", 100)
     text = "".join(f"Paragraf {number}\nsürer.\n\n" for number in range(30))
@@ -98,7 +149,8 @@ def test_a_long_text_file_comes_in_whole_paragraphs(monkeypatch):
 
 
 def test_a_page_may_be_long_but_not_endlessly_deep():
-    [document] = read_documents([make("a.html", "<div><p>Bir söz.<br></div>" * 5000)])
+    [document] = read_documents([make("a.html", "<table>" + "<tr><td><font size=2>Bir söz.</td></tr>" * 5000)])
     assert document.text.count("Bir söz.") == 5000
-    with pytest.raises(PapaganError, match="more than 4,000 deep"):
-        list(read_documents([make("a.html", "<div>" * 5000)]))
+    for tag in ("<div>", "<div/>"):
+        with pytest.raises(PapaganError, match="more than 4,000 deep"):
+            list(read_documents([make("a.html", tag * 5000)]))

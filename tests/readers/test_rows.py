@@ -6,6 +6,8 @@ import json
 import lzma
 import subprocess
 import sys
+import warnings
+import zipfile
 
 import openpyxl
 import pyarrow
@@ -49,6 +51,9 @@ SAME_ROWS = {
     "title.csv": "Soru;\nHazırlayan: okul, 2024;\n;\n" + table(";") + ";\n\n",
     "capitals.csv": table(header=[" SORU", "YANIT:"]),
     "ascii.csv": table(header=["Soru", "Yanit"]),
+    "fenced.csv": f"```csv\n{table()}```\n\n",
+    "fenced.json": f"```json\n{json.dumps(ROWS, indent=2)}\n```",
+    "fenced.jsonl": f"```\n{JSON_LINES}\n```\n",
     "lines.jsonl": "\ufeff\n" + JSON_LINES + "\n",
     "lines.json": JSON_LINES,
     "capitals.jsonl": JSON_LINES.replace("yanıt", "YANIT"),
@@ -76,6 +81,11 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, cells, se
 def test_one_column_keeps_its_commas_and_a_huge_cell(tmp_path):
     cells = ["bir, iki", "üç " * 100_000]
     assert read(tmp_path / "a.csv", "soru\n" + "\n".join(cells)) == [{"soru": cell} for cell in cells]
+
+
+def test_a_fence_inside_a_cell_is_text(tmp_path):
+    rows = [{"soru": "Kod?", "yanıt": "Şöyle:\n```\nx = 1\n```\nBitti."}]
+    assert read(tmp_path / "a.csv", f"```csv\n{table(rows=rows)}```\n") == rows
 
 
 def test_a_table_without_a_header_or_quoting(tmp_path):
@@ -131,6 +141,9 @@ def test_errors_name_the_file_and_the_cause(tmp_path, name, content, message):
 
 def test_encodings(tmp_path):
     assert read(tmp_path / "a.csv", table().encode("cp1254"), encoding="cp1254") == ROWS
+    with pytest.raises(PapaganError, match="is UTF-8, not cp1254"):
+        read(tmp_path / "b.csv", table(), encoding="cp1254")
+    assert read(tmp_path / "b.csv", "soru\nascii\n", encoding="cp1254") == [{"soru": "ascii"}]
     with pytest.raises(PapaganError, match="--encoding türkçe is not known"):
         read(tmp_path / "a.csv", encoding="türkçe")
 
@@ -138,6 +151,35 @@ def test_encodings(tmp_path):
 def test_parquet(tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "a.parquet", row_group_size=1)
     assert read(tmp_path / "a.parquet") == ROWS
+    far = pyarrow.table({"soru": pyarrow.array([2**60], pyarrow.timestamp("us"))})
+    pyarrow.parquet.write_table(far, tmp_path / "a.parquet")
+    with pytest.raises(PapaganError, match="a date or a text that cannot be read"):
+        read(tmp_path / "a.parquet")
+
+
+def edited_workbook(old, new):
+    book, saved, edited = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    book.active.append(["soru"])
+    book.active.append([7])
+    book.save(saved)
+    with zipfile.ZipFile(saved) as parts, zipfile.ZipFile(edited, "w") as copy:
+        for name in parts.namelist():
+            copy.writestr(name, parts.read(name).decode().replace(old, new))
+    return edited.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("<sheetView ", '<sheetView showZeroes="1" '), ("<v>7<", "<v>NaN<"), ('r="A2"', 'r="A2" s="9"')]
+)
+def test_a_workbook_that_openpyxl_chokes_on_is_named(tmp_path, old, new):
+    with pytest.raises(PapaganError, match=r"a\.xlsx .* save it again"):
+        read(tmp_path / "a.xlsx", edited_workbook(old, new))
+
+
+def test_a_drop_down_list_draws_no_warning(tmp_path):
+    validation = '<extLst><ext uri="{CCE6A557-97BC-4b89-ADB6-D9C93CAAB3DF}"/></extLst></worksheet>'
+    with warnings.catch_warnings(action="error"):
+        assert read(tmp_path / "a.xlsx", edited_workbook("</worksheet>", validation)) == [{"soru": "7"}]
 
 
 def test_every_sheet_of_a_workbook_is_read_as_text(tmp_path):
@@ -174,6 +216,14 @@ def test_a_data_set_is_filtered_and_stops_at_its_size(tmp_path):
     ]:
         with pytest.raises(PapaganError, match=message):
             list(read_rows(HubDataset.parse(f"hf:{tmp_path},{options}")))
+
+
+def test_sound_beside_a_data_sets_text_is_not_decoded(tmp_path):
+    features = {"soru": {"dtype": "string", "_type": "Value"}, "ses": {"_type": "Audio"}}
+    rows = pyarrow.table({"soru": ["Kim?"], "ses": [{"bytes": b"no sound", "path": "a.wav"}]})
+    rows = rows.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    pyarrow.parquet.write_table(rows, tmp_path / "train.parquet")
+    assert [row.values["soru"] for row in read_rows(HubDataset(str(tmp_path)), COLUMNS)] == ["Kim?"]
 
 
 def test_the_readers_are_light():

@@ -2,10 +2,10 @@
 
 import datetime
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
 from papagan.errors import PapaganError, needs_extra
 from papagan_training.readers.row import BrokenRow, Columns, Row
@@ -25,35 +25,48 @@ def parquet_rows(path: Path, columns: Columns) -> Iterator[Row]:
                 yield Row(columns.respell(values), str(path), number)
         except pyarrow.ArrowException as error:
             raise PapaganError(f"{path} is cut off, or is not a Parquet file ({error}).") from None
+        except (OverflowError, UnicodeError) as error:
+            raise PapaganError(f"{path} holds a date or a text that cannot be read ({error}).") from None
 
 
 def excel_rows(path: Path, columns: Columns, header: Sequence[str] | None) -> Iterator[Row | BrokenRow]:
     with needs_extra("train"):
         import openpyxl
-        from openpyxl.utils.escape import unescape
+    # It warns of what it would lose on saving, such as drop-down lists, and nothing is saved here.
+    warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+    headless: dict[str, NoHeader] = {}
+    any_rows = False
     with open_seekable(path) as stream:
         try:
             sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets
-        except (KeyError, ValueError, ParseError) as error:
-            raise PapaganError(f"{path} is not an Excel workbook ({error}).") from None
-        headless: dict[str, NoHeader] = {}
-        any_rows = False
-        for sheet in sheets:
-            # Some programs record a wrong size, which would hide rows.
-            sheet.reset_dimensions()
-            grid = ([unescape(_text(cell)).replace("\r\n", "\n") for cell in row] for row in sheet.iter_rows())
-            try:
-                for row in table_rows(enumerate(grid, 1), columns, header, str(path), sheet.title):
-                    any_rows = True
-                    yield row
-            except NoHeader as error:
-                headless[sheet.title] = error
-            except ParseError as error:
-                raise PapaganError(f"{path}, sheet {sheet.title} is damaged ({error}).") from None
+            if not sheets:
+                raise ValueError("no sheet, as in the Strict Open XML format")
+            for sheet in sheets:
+                try:
+                    for row in table_rows(enumerate(_grid(sheet), 1), columns, header, str(path), sheet.title):
+                        any_rows = True
+                        yield row
+                except NoHeader as error:
+                    headless[sheet.title] = error
+        except PapaganError:
+            raise
+        except Exception as error:  # openpyxl meets another program's workbook with errors of every kind.
+            reason = str(error).partition("\n")[0]
+            raise PapaganError(
+                f"{path} is damaged, has a password, or is not an Excel workbook ({reason}). "
+                "Open it, and save it again as .xlsx or .csv."
+            ) from None
     for title, missing in headless.items():
         if not any_rows:
             raise missing
         yield BrokenRow(f"the sheet has no column named {' or '.join(columns.names)}", str(path), 1, title)
+
+
+def _grid(sheet: Any) -> Iterator[list[str]]:
+    from openpyxl.utils.escape import unescape
+
+    sheet.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
+    return ([unescape(_text(cell)).replace("\r\n", "\n") for cell in row] for row in sheet.iter_rows())
 
 
 def _text(cell: Any) -> str:

@@ -23,7 +23,7 @@ def csv_rows(path: Path, columns: Columns, encoding: str, header: Sequence[str] 
     with open_text(path, encoding) as stream:
         lines = read_lines(stream, path)
         head = list(islice(lines, 10 * HEAD_ROWS))
-        if head and (declared := _DECLARED.match(head[0])):
+        if declared := _DECLARED.match(head[0]):
             separator, head[0] = declared[1], "\n"
         else:
             order = "\t" + SEPARATORS if ".tsv" in path.name.lower() else SEPARATORS

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,10 @@ def _documents(
 ) -> Iterator[Document | BrokenRow]:
     name = source_name(source)
     if isinstance(source, Path) and file_format(source) == "text":
-        yield from (Document(text, name, {}, str(source), line) for line, text in text_pieces(source, encoding))
+        pieces = text_pieces(source, encoding)
+        # An empty note, like an empty page, must not stop the folder that it is in.
+        for line, text in chain([next(pieces, (1, ""))], pieces):
+            yield Document(text, name, {}, str(source), line)
         return
     if isinstance(source, Path) and file_format(source) == "html":
         yield Document(page_text(source, encoding), name, {}, str(source), 1)

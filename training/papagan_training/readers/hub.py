@@ -73,11 +73,14 @@ def _stream(dataset: HubDataset) -> Iterator[dict[str, Any]]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     with needs_extra("train"):
         import datasets
+        from datasets.features.features import require_decoding
     # Otherwise every load is reported to a download counter.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     try:
-        yield from datasets.load_dataset(
+        rows = datasets.load_dataset(
             dataset.name, dataset.config, split=dataset.split, revision=dataset.revision, streaming=True
         )
+        # Sound and pictures beside the text would be fetched and decoded, by packages that are not installed.
+        yield from rows.decode(False) if require_decoding(rows.features) else rows
     except Exception as error:  # The library passes on the errors of HTTP, fsspec and Arrow as they come.
         raise PapaganError(f"Cannot read {dataset}: {error}") from error

@@ -1,9 +1,12 @@
 """Which files the arguments of a command mean."""
 
+import difflib
 import glob
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from papagan.errors import PapaganError
@@ -17,6 +20,8 @@ Input = Path | HubDataset
 # Marks a folder made by `papagan clean`.
 CLEAN_MANIFEST = "papagan-clean.json"
 CLEAN_VERSION = 1
+# Beside `X.html` a browser saves the page's scripts, frames and advertisements, in a folder named in its language.
+_PAGE_PARTS = re.compile(r"(.+)(?:[_.]files|_dosyalar|_파일)")
 
 
 def expand_inputs(
@@ -70,14 +75,38 @@ def _expand(path: Path, out: Path | None, formats: frozenset[str]) -> list[Path]
         seen: set[Path] = set()
         files = [file for match in matches for file in _match(match, path, out, seen)]
     else:
-        hint = f" For a data set on the hub, write {PREFIX}{path}." if len(path.parts) == 2 and not path.suffix else ""
-        raise PapaganError(f"{path} does not exist.{hint}")
-    usable = [file for file in files if file_format(file) in formats]
-    if not usable:
+        raise PapaganError(f"{path} does not exist. {_advice(path)}")
+    readable = {file: file_format(file) in formats and not _is_part_of_page(file, path) for file in files}
+    if not any(readable.values()):
         raise PapaganError(f"{path} holds no file that can be read here: {known_suffixes(formats)}.")
-    if others := [file for file in files if file_format(file) not in formats]:
-        logger.info("%s: passing over %d files of other kinds, such as %s.", path, len(others), others[0].name)
-    return usable
+    if others := [file for file in files if not readable[file]]:
+        _say_once(f"{path}: passing over {len(others):,} files of other kinds or parts of pages, such as {others[0]}.")
+    return [file for file in files if readable[file]]
+
+
+def _advice(missing: Path) -> str:
+    names = [each.name for each in missing.parent.glob("*")]
+    if close := difflib.get_close_matches(missing.name, names, 1, 0.75):
+        return f"Did you mean {missing.with_name(close[0])}?"
+    if len(missing.parts) == 2 and not missing.suffix and not missing.parent.is_dir():
+        return f"For a data set on the hub, write {PREFIX}{missing}."
+    return "Name a file, a folder or a glob."
+
+
+@cache
+def _say_once(message: str) -> None:
+    """A recipe looks at its inputs several times."""
+    logger.info("%s", message)
+
+
+def _is_part_of_page(file: Path, argument: Path) -> bool:
+    """Unless the argument names that folder itself."""
+    return any(
+        folder.with_name(page[1] + suffix).is_file()
+        for folder in file.parents
+        if (page := _PAGE_PARTS.fullmatch(folder.name)) and folder.name not in argument.parts
+        for suffix in (".html", ".htm", ".xhtml")
+    )
 
 
 def _match(match: Path, pattern: Path, out: Path | None, seen: set[Path]) -> Iterator[Path]:

@@ -1,22 +1,26 @@
 """Plain text files and web pages."""
 
+import email.policy
 import re
 from collections.abc import Iterator
-from itertools import accumulate
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from papagan.errors import PapaganError, needs_extra
-from papagan_training.readers.streams import MAX_RECORD, codec, open_bytes, open_text, wrong_encoding
+from papagan_training.readers.streams import (
+    MAX_RECORD,
+    WEB_ARCHIVES,
+    codec,
+    format_suffix,
+    open_bytes,
+    open_text,
+    wrong_encoding,
+)
 
 TEXT_PIECE = 2**20
-# Parsing takes time quadratic in the depth. Browsers stop nesting at 512.
+# Finding the main text takes time quadratic in the depth. Browsers stop nesting at 512.
 MAX_DEPTH = 4000
-# Tags that have no end tag, or need none, do not nest.
-_NESTING_TAG = re.compile(
-    r"<(/?)(?!(?:area|base|br|col|dd|dt|embed|hr|img|input|li|link|meta|option|p|path|source|t[dhr]|wbr)\b)"
-    r"[a-z][^<>]{0,2000}+(?<!/)>",
-    re.IGNORECASE,
-)
 _CHARSET = re.compile(rb"""<(?:meta[^>]{0,200}charset|\?xml[^>]{0,50}encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 
 
@@ -46,24 +50,60 @@ def page_text(path: Path, encoding: str) -> str:
     """A page's main text, without menus, scripts and footers."""
     with needs_extra("train"):
         from resiliparse.extract.html2text import extract_plain_text
-        from resiliparse.parse.encoding import map_encoding_to_html5
+        from resiliparse.parse.html import HTMLTree
     with open_bytes(path) as stream:
         content = stream.read(MAX_RECORD + 1)
     if len(content) > MAX_RECORD:
         raise PapaganError(f"{path} is a page of more than {MAX_RECORD >> 20} MiB.")
-    if declared := _CHARSET.search(content, 0, 4096):
-        encoding = map_encoding_to_html5(declared[1].decode(), False) or encoding
-    try:
-        markup = content.decode(codec(encoding))
-    except UnicodeError:
-        raise wrong_encoding(path, encoding) from None
-    if _depth(markup) > MAX_DEPTH:
+    declared = None
+    if format_suffix(path) in WEB_ARCHIVES:
+        content, declared = _archived_page(path, content)
+    if not declared and (tag := _CHARSET.search(content, 0, 4096)):
+        declared = tag[1].decode()
+    markup = _decode(path, content, declared, encoding)
+    tree = HTMLTree.parse(markup)
+    if markup.count("<") > MAX_DEPTH and _is_too_deep(tree.body):
         raise PapaganError(f"{path} nests its elements more than {MAX_DEPTH:,} deep.")
-    return str(extract_plain_text(markup, main_content=True, list_bullets=False, alt_texts=False))
+    return str(extract_plain_text(tree, main_content=True, list_bullets=False, alt_texts=False))
 
 
-def _depth(markup: str) -> int:
-    if markup.count("<") <= MAX_DEPTH:
-        return 0
-    steps = (-1 if closing else 1 for closing in _NESTING_TAG.findall(markup))
-    return max(accumulate(steps, lambda depth, step: max(0, depth + step), initial=0))
+def _archived_page(path: Path, content: bytes) -> tuple[bytes, str | None]:
+    """What a browser saves as "a single file" is a MIME message: the page, then its pictures and frames."""
+    page: Any = email.message_from_bytes(content, policy=email.policy.default).get_body(("html",))
+    if page is None:
+        raise PapaganError(f"{path} is not a web archive that holds a page. Save the page as .html.")
+    return page.get_payload(decode=True), page.get_content_charset()
+
+
+def _decode(path: Path, content: bytes, declared: str | None, encoding: str) -> str:
+    from resiliparse.parse.encoding import map_encoding_to_html5
+
+    own = declared and map_encoding_to_html5(declared, False)
+    # A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+    if not own or own.startswith("utf-16"):
+        try:
+            return content.decode(codec(encoding))
+        except UnicodeError:
+            raise wrong_encoding(path, encoding) from None
+    # Scripts and editors save a page as UTF-8 and leave its old declaration in it.
+    with suppress(UnicodeError):
+        return content.decode("utf-8-sig")
+    try:
+        # On the web, EUC-KR means its superset.
+        return content.decode("cp949" if own == "euc_kr" else own)
+    except UnicodeError:
+        raise PapaganError(
+            f"{path} declares the encoding {declared}, but is not in it. Save it as UTF-8, or leave it out."
+        ) from None
+
+
+def _is_too_deep(body: Any) -> bool:
+    """By first child and next sibling: going through a list of children takes quadratic time."""
+    waiting = [(body, 0)]
+    while waiting:
+        node, depth = waiting.pop()
+        if node is not None:
+            if depth > MAX_DEPTH:
+                return True
+            waiting += [(node.next, depth), (node.first_child, depth + 1)]
+    return False

@@ -64,7 +64,7 @@ def not_empty(items: Iterable[T | BrokenRow], source: Input, what: str) -> Itera
         held.append(item)
         if len(held) == MAX_BROKEN_AT_START:
             raise PapaganError(f"The first {len(held):,} rows of {source} are all unusable. {held[0]}.")
-    raise PapaganError(f"{source} holds no {what}." + (f" {held[0]}." if held else ""))
+    raise PapaganError(f"{source} holds no {what}." + (f" Line {held[0].line}: {held[0].reason}." if held else ""))
 
 
 def sound(items: Iterable[T | BrokenRow], on_broken: OnBroken | None) -> Iterator[T]:

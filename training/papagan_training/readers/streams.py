@@ -4,29 +4,32 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
 from papagan.errors import PapaganError, needs_extra
 
 COMPRESSIONS = (".gz", ".zst", ".xz")
+WEB_ARCHIVES = (".mhtml", ".mht")
 SUFFIXES = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".xlsx", ".xlsm"), "excel"),
     ".parquet": "parquet",
     **dict.fromkeys((".txt", ".text", ".md"), "text"),
-    **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
+    **dict.fromkeys((".html", ".htm", ".xhtml", *WEB_ARCHIVES), "html"),
 }
 ROW_FORMATS = frozenset({"json", "csv", "excel", "parquet"})
 DOCUMENT_FORMATS = ROW_FORMATS | {"text", "html"}
 # One line, cell or page; and a JSON array, which is held whole.
 MAX_RECORD = 256 * 2**20
 MAX_ARRAY = 2**30
+_FENCE = re.compile(r"```\w*\s*")
 
 
 def compression(path: Path) -> str | None:
@@ -37,8 +40,12 @@ def _uncompressed(path: Path) -> Path:
     return path.with_suffix("") if compression(path) else path
 
 
+def format_suffix(path: Path) -> str:
+    return _uncompressed(path).suffix.lower()
+
+
 def file_format(path: Path) -> str | None:
-    return SUFFIXES.get(_uncompressed(path).suffix.lower())
+    return SUFFIXES.get(format_suffix(path))
 
 
 def base_name(path: Path) -> str:
@@ -50,7 +57,8 @@ def unknown_format(path: Path, formats: frozenset[str]) -> PapaganError:
     advice = {
         **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2"), " Unpack it first."),
         **dict.fromkeys((".xls", ".ods", ".numbers"), " Save it as .xlsx or .csv."),
-    }.get(_uncompressed(path).suffix.lower(), "")
+        **dict.fromkeys((".pdf", ".doc", ".docx", ".odt", ".rtf", ".webarchive"), " Save it as .txt or .html."),
+    }.get(format_suffix(path), "")
     return PapaganError(f"{path} is not a kind of file that can be read here: {known_suffixes(formats)}.{advice}")
 
 
@@ -114,6 +122,8 @@ def wrong_encoding(path: Path, encoding: str) -> PapaganError:
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     """The file's text, with every kind of line end read as a line feed."""
     name = codec(encoding)
+    if name != "utf-8-sig":
+        _refuse_utf8(path, encoding)
     with open_bytes(path) as stream:
         try:
             yield io.TextIOWrapper(stream, encoding=name)
@@ -121,7 +131,37 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
             raise wrong_encoding(path, encoding) from None
 
 
+def _refuse_utf8(path: Path, encoding: str) -> None:
+    """One --encoding holds for all inputs, and cp1254 would read a UTF-8 file among them as nonsense, with no error."""
+    with open_bytes(path) as stream:
+        start = stream.read(2**16)
+    with suppress(UnicodeError):
+        if not codecs.getincrementaldecoder("utf-8")().decode(start).isascii():
+            raise PapaganError(
+                f"{path} is UTF-8, not {encoding}. Leave out --encoding, and save any other inputs as UTF-8 too."
+            )
+
+
 def read_lines(stream: IO[str], path: Path) -> Iterator[str]:
+    """The lines of a table or of JSON. A Markdown fence round them all, as copied from a chat, counts as blank."""
+    lines = _bounded_lines(stream, path)
+    first = next(lines, "\n")
+    if not _FENCE.fullmatch(first):
+        yield first
+        yield from lines
+        return
+    yield "\n"
+    held: list[str] = []  # from the last line that has any text
+    for line in lines:
+        if not line.isspace():
+            yield from held
+            held = []
+        held.append(line)
+    if held and held[0].strip() != "```":
+        yield from held
+
+
+def _bounded_lines(stream: IO[str], path: Path) -> Iterator[str]:
     while line := stream.readline(MAX_RECORD):
         if len(line) == MAX_RECORD:
             raise PapaganError(f"{path} has a line of more than {MAX_RECORD:,} characters.")
