@@ -8,6 +8,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from papagan_server.demo import Demo
 from papagan_server.errors import ApiError, handle_errors, quoted
 from papagan_server.guard import Guard, StripRootPath
 from papagan_server.ledger import Ledger
@@ -38,6 +39,7 @@ class _Unserved:
 def build_app(service: Service, own_url: str) -> ASGIApp:
     """`own_url` is where this process reaches itself: the demo is a client like any other."""
     settings = service.settings
+    demo = Demo(service, own_url) if settings.web else None
     api = FastAPI(
         title="Papağan",
         version=version("papagan"),
@@ -45,6 +47,7 @@ def build_app(service: Service, own_url: str) -> ASGIApp:
         responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
         docs_url=None,  # both pages would fetch scripts from other hosts
         redoc_url=None,
+        lifespan=demo.lifespan if demo else None,
     )
     api.state.service = service
     handle_errors(api)
@@ -58,12 +61,10 @@ def build_app(service: Service, own_url: str) -> ASGIApp:
     for path, allowed in methods.items():
         api.router.add_route(path, _Unserved(allowed), include_in_schema=False)  # type: ignore[arg-type]
     strays = ["/v1", "/v1/{rest:path}", "/chat/completions", "/completions", "/responses", "/models"]
-    for path in strays if settings.web else ["/{rest:path}"]:
+    for path in strays if demo else ["/{rest:path}"]:
         api.router.add_route(path, _Unserved(), include_in_schema=False)  # type: ignore[arg-type]
-    if settings.web:
-        import papagan_web
-
-        papagan_web.mount(api, api_url=own_url, api_key=settings.api_key, root_path=settings.root_path)
+    if demo:
+        api.mount("/", demo)
 
     app: ASGIApp = Guard(api, settings)
     if settings.allow_origins:

@@ -41,7 +41,6 @@ def run(settings: Settings, options: Options) -> None:
         threading.Thread(target=_load, args=(service, options), name="papagan-load", daemon=True).start()
         try:
             server = Server(service, url)
-            gc.freeze()  # a full collection over all that was imported would stall every stream
             sys.setswitchinterval(0.0005)  # a thread that reads a large body costs the loop this much at each write
             server.run([listener])
         finally:
@@ -78,7 +77,7 @@ def _load(service: Service, options: Options) -> None:
         model = Model(service.settings.model, options, own_process=True)
         import papagan.engine.grammar  # noqa: F401 (now, or the first request for JSON would stall the others)
 
-        gc.freeze()
+        gc.freeze()  # a full collection over all that was imported would stall every stream
         service.model = model
     except Exception as error:
         service.load_error = error
