@@ -47,6 +47,9 @@ class Reply(ABC):
         self.stream = body.stream
         self.headers: dict[str, str] = {}
 
+    def own_name(self, param: str | None) -> str | None:
+        return {"prompt": self.prompt_param, "response_format": self.schema_param}.get(param or "", param)
+
     @abstractmethod
     def whole(self, results: Sequence[Result]) -> str: ...
 
@@ -117,8 +120,7 @@ async def answer(request: HttpRequest, kind: type[B], make: Callable[[B, Model, 
             _check_logprobs(reply.requests, model.info.context)
             generation.submit(model.engine, reply.requests, streams=reply.stream)
         except RequestError as error:
-            names = {"prompt": reply.prompt_param, "response_format": reply.schema_param}
-            error.param = names.get(error.param or "", error.param)
+            error.param = reply.own_name(error.param)
             raise
         return reply
 
@@ -170,8 +172,9 @@ class _Delivery(Response):
     async def _whole(self, scope: Scope, receive: Receive, send: Send) -> None:
         reply, generation = self._reply, self._generation
         taken = await generation.take()
-        if generation.error:
-            return await generation.error.response()(scope, receive, send)
+        if error := generation.error:
+            error.param = reply.own_name(error.param)
+            return await error.response()(scope, receive, send)
         results = [result for _, result in sorted(taken, key=lambda each: each[0])]
         if _many_scores(taken):
             text = await asyncio.to_thread(reply.whole, results)
@@ -196,6 +199,7 @@ class _Delivery(Response):
             else:
                 text = self._frames(taken)
             if error:
+                error.param = reply.own_name(error.param)
                 text, done = text + reply.failure(error), True
             elif done:
                 text += reply.closing()

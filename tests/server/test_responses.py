@@ -60,6 +60,18 @@ def test_a_text_format_is_enforced(api):
     assert json.loads(reply.output_text) in ({"yes": True}, {"yes": False})
 
 
+def test_a_schema_that_proves_too_hard_mid_answer_names_this_apis_field(api):
+    schema = {"type": "object", "properties": {f"p{n}": {} for n in range(600)}}
+    ask = {"input": "Selam", "temperature": 0, "text": {"format": {"type": "json_schema", "schema": schema}}}
+    assert api.refused(RESPONSES, **ask)["param"] == "text.format"
+    *_, error, failed = api.frames(RESPONSES, **ask)
+    assert (error["param"], failed["response"]["error"]["code"]) == ("text.format", "invalid_prompt")
+
+
+def test_a_reference_with_no_type_is_told_that_nothing_is_stored(api):
+    assert "stores nothing" in api.refused(RESPONSES, input=[{"id": "msg_1"}])["message"]
+
+
 def test_truncation_auto_drops_old_turns(api):
     history = [*HELLO, {"role": "assistant", "content": "bugün hava " * 20}] * 20 + HELLO
     error = api.refused(RESPONSES, input=history)

@@ -36,6 +36,7 @@ _REFUSED = {
 
 class Item(Fields):
     type: str = "message"
+    id: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: Content | None = None
     output: Content | None = None
@@ -79,14 +80,14 @@ class ResponseBody(GenerationBody):
         messages = [Message("system", self.instructions)] if self.instructions else []
         for n, item in enumerate(self.input):
             place = f"input[{n}]"
+            if item.type == "item_reference" or item.model_fields_set == {"id"}:  # its type is optional
+                raise refuse(place, f"it refers to a stored item, but {_STATELESS}")
             if item.type == "message":
                 if item.role is None or item.content is None:
                     raise RequestError(f"{place} needs a role and content.", place, "missing_required_parameter")
                 messages.append(Message(item.role, text_of(item.content, f"{place}.content")))
             elif item.type == "function_call_output":  # as in chat, a tool's result is the user's text
                 messages.append(Message("user", text_of(item.output or [], f"{place}.output")))
-            elif item.type == "item_reference":
-                raise refuse(place, f"it refers to a stored item, but {_STATELESS}")
             elif item.type not in ("function_call", "reasoning"):
                 raise refuse(place, f"this model reads only messages, not {quoted(item.type)}")
         if not messages:
@@ -154,10 +155,10 @@ class ResponseReply(Reply):
         )
 
     def failure(self, error: ApiError) -> str:
-        cause = {"code": "server_error", "message": error.detail}
+        cause = {"code": "invalid_prompt" if error.param else "server_error", "message": error.detail}
         failed = self._response([]) | {"status": "failed", "error": cause}
         # The specification's error event is flat, but the openai SDK raises only on a top-level `error`.
-        return self._event("error", **cause, param=None, **error.body()) + self._event(
+        return self._event("error", **cause, param=error.param, **error.body()) + self._event(
             "response.failed", response=failed
         )
 
