@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from papagan.errors import PapaganError
-from papagan.tokenizer.base import Decoder, Tokenizer, clean_text, common_prefix
+from papagan.tokenizer.base import Decoder, Tokenizer, clean_text, common_prefix, mend_surrogates
 
-__all__ = ["Decoder", "Tokenizer", "clean_text", "common_prefix", "load_tokenizer"]
+__all__ = ["Decoder", "Tokenizer", "clean_text", "common_prefix", "load_tokenizer", "mend_surrogates"]
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:

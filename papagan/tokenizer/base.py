@@ -11,9 +11,14 @@ from pathlib import Path
 _LONG_RUN = re.compile(r"([^\w\x00-\xff]{64})")
 
 
+def mend_surrogates(text: str) -> str:
+    """Half a surrogate pair, which JSON can carry and UTF-8 cannot, becomes U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def clean_text(text: str) -> str:
-    """NFC, with half a surrogate pair (which JSON can carry) replaced by U+FFFD."""
-    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    """NFC, with no half surrogate pairs."""
+    text = mend_surrogates(text)
     if unicodedata.is_normalized("NFC", text):
         return text
     return "".join(unicodedata.normalize("NFC", part) for part in _LONG_RUN.split(text))

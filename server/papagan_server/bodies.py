@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from papagan.api import Model
 from papagan.engine.request import Request, Sampling
 from papagan.errors import RequestError
+from papagan.tokenizer import mend_surrogates
 from papagan_server import limits
 from papagan_server.errors import quoted
 
@@ -41,10 +42,8 @@ def parse(raw: bytes, kind: type[B]) -> B:
     """Whatever the Content-Type says: `curl -d` calls JSON a form."""
     try:
         text = raw.decode("utf-8-sig")
-        if _SURROGATE.search(text):
-            # Half a pair becomes U+FFFD. Refusing it would fail every later turn of that conversation.
-            text = json.dumps(json.loads(text), ensure_ascii=False)
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if _SURROGATE.search(text):  # refusing half a pair would fail every later turn of that conversation
+            text = mend_surrogates(json.dumps(json.loads(text), ensure_ascii=False))
         data = from_json(text, allow_inf_nan=False)
     except UnicodeDecodeError as error:
         raise RequestError(f"The body is not UTF-8 (see byte {error.start}).", code="invalid_json") from None
