@@ -1,4 +1,5 @@
 import math
+import unicodedata
 from html.parser import HTMLParser
 
 from hypothesis import given
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from papagan_web.client import Answer
 from papagan_web.completion import Painter
-from papagan_web.view import WORDS, parts
+from papagan_web.view import WORDS, composed, parts
 
 EN = WORDS["en"]
 BITS = [
@@ -50,6 +51,14 @@ def test_no_text_becomes_an_element_that_runs_or_fetches(text):
     for tag, attributes in tags(html):
         assert tag not in ("script", "img", "a")
         assert not {"src", "href", "onerror"} & set(attributes)
+
+
+def test_text_is_composed_and_a_long_run_of_marks_is_never_sorted_whole():
+    text = "öğrenci 한글\nışığı " * 200
+    assert composed(unicodedata.normalize("NFD", text)) == text
+    marks = "\u0301\u0316" * 1000  # NFC would move every U+0316 to the front
+    assert sorted(composed(marks)) == sorted(marks)
+    assert "\u0316" * 100 not in composed(marks)
 
 
 def test_the_bytes_of_a_character_are_one_token_with_their_joint_probability():

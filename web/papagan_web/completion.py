@@ -2,7 +2,6 @@
 
 import codecs
 import math
-import unicodedata
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
@@ -11,7 +10,7 @@ import gradio as gr
 
 from papagan_web import controls
 from papagan_web.client import Api, ApiError
-from papagan_web.view import Words, explain, panel, parts, spelled, token_bytes
+from papagan_web.view import Words, composed, explain, panel, parts, spelled, token_bytes
 
 ALTERNATIVES = 5
 
@@ -60,7 +59,7 @@ class Painter:
     def __init__(self, words: Words, prompt: str) -> None:
         self.html: list[str] = []
         self._words = words
-        self._prompt = unicodedata.normalize("NFC", prompt)
+        self._prompt = composed(prompt)
         self._prompt_left = len(self._prompt)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._text = ""

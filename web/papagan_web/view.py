@@ -4,7 +4,9 @@ Gradio's Chatbot and Markdown parse HTML in their text whatever their settings. 
 is drawn by the escaping macros of `assets/parts.html`, into `panel`s.
 """
 
+import re
 import tomllib
+import unicodedata
 from importlib.resources import files
 from typing import Any
 
@@ -18,6 +20,7 @@ from papagan_web.client import ApiError
 
 Words = dict[str, Any]
 _BYTES = "bytes:\\x"
+_BLOCK = re.compile(r"(?s).{1,64}\S{0,64}")  # ends between words where it can
 
 
 def asset(name: str) -> str:
@@ -55,6 +58,11 @@ def explain(error: ApiError, words: Words) -> str:
     """A notice in the visitor's language, or the server's own message where we have none."""
     known = words["errors"]
     return parts.notice(known.get(error.code) or known.get(str(error.status)) or str(error), "error")
+
+
+def composed(text: str) -> str:
+    """NFC, as the server reads text. In blocks, as a long run of combining marks takes quadratic time."""
+    return "".join(unicodedata.normalize("NFC", block) for block in _BLOCK.findall(text))
 
 
 def token_bytes(token: str) -> bytes:
