@@ -30,6 +30,8 @@ def locate(model: str | Path) -> Path:
     if path.is_dir() and is_foreign(path):
         return imported(path)
     if path.is_dir() and not (path / "config.json").exists():
+        if (path / "model" / "config.json").exists():  # the folder of a training run
+            return path / "model"
         raise PapaganError(f"{path} is not a model folder: it has no config.json.")
     return path
 
@@ -52,64 +54,92 @@ def fetch(model: str | Path) -> Path:
             f"There is no model at {model}. Give a model folder, a .gguf file, a hub id "
             f"(owner/name or owner/name:file.gguf) or one of: {', '.join([MINI.name, *ALIASES])}."
         )
-    return _fetch_gguf(hub["repo"], hub["file"]) if hub["file"] else _fetch_folder(hub["repo"])
+    repository = Repository(hub["repo"])
+    return _fetch_gguf(repository, hub["file"]) if hub["file"] else _fetch_folder(repository)
 
 
-def _fetch_folder(repo: str) -> Path:
+class Repository:
+    """Files of one commit of a hub model. Once the hub has failed, they come from the cache alone."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.unreachable = False
+        self._commit: str | None = None
+
+    def get(self, file: str) -> Path:
+        if (path := self.find(file)) is None:
+            raise self.lacks(file)
+        return path
+
+    def lacks(self, what: str) -> PapaganError:
+        if self.unreachable:
+            return PapaganError(
+                f"{self.name} is no local folder, the cache has no {what} of it, and the hub did not answer. "
+                "Check the name, the network and HF_HUB_OFFLINE."
+            )
+        return PapaganError(
+            f"{self.name} is no local folder, and the hub has no {what} under that name. "
+            f"Check the name; for a GGUF, write {self.name}:FILE.gguf."
+        )
+
+    def find(self, file: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        if self._commit and (known := try_to_load_from_cache(self.name, file, revision=self._commit)):
+            return Path(known) if isinstance(known, str) else None  # the cache also records what a commit lacks
+        try:
+            path = Path(hf_hub_download(self.name, file, revision=self._commit, local_files_only=self.unreachable))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.LocalEntryNotFoundError:  # after the library's own retries
+            self.unreachable = True
+            return None
+        except errors.GatedRepoError:
+            message = f"{self.name} is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
+        except errors.RepositoryNotFoundError:
+            message = f"{self.name} is no local folder and no model on the hub. If it is private, set HF_TOKEN."
+        except (errors.HTTPError, errors.HFValidationError) as error:
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            message = f"Could not fetch {file} of {self.name}: {cause}. Check the name and HF_TOKEN, or try again."
+        else:
+            self._commit = path.parents[file.count("/")].name
+            return path
+        raise PapaganError(message)
+
+
+def _fetch_folder(repository: Repository) -> Path:
     """Files are fetched by name, which spares the GGUFs and pickles that often lie beside the weights."""
     # The published model's own code holds its config, so it may have no such file.
-    folder = _fetch(repo, "model.safetensors" if repo == PUBLISHED else "config.json").parent
+    folder = repository.get("model.safetensors" if repository.name == PUBLISHED else "config.json").parent
     for name in ("config.json", *ASSET_FILES):
-        fetch_if_there(repo, name)
-    if fetch_if_there(repo, "model.safetensors") is None:
-        index = fetch_if_there(repo, "model.safetensors.index.json")
-        if index is None:
-            raise PapaganError(f"{repo} has no safetensors weights. For a GGUF, write {repo}:FILE.gguf.")
+        repository.find(name)
+    # The weights come last, so a fetch that the network cuts short cannot pass for a model with no chat template.
+    if repository.find("model.safetensors") is None:
+        if (index := repository.find("model.safetensors.index.json")) is None:
+            raise repository.lacks("safetensors weights")
         for name in sorted(set(read_json(index).get("weight_map", {}).values())):
-            _fetch(repo, name)
+            repository.get(name)
     if not (folder / "tokenizer.json").exists() and not any(folder.rglob("*.model")):
-        _fetch_other_tokenizers(repo)
+        _fetch_other_tokenizers(repository)
     return folder
 
 
-def _fetch_other_tokenizers(repo: str) -> None:
+def _fetch_other_tokenizers(repository: Repository) -> None:
     """SentencePiece models under other names. If there are none, loading the tokenizer says so."""
     from huggingface_hub import errors, list_repo_files
 
     with suppress(errors.HTTPError, errors.OfflineModeIsEnabled):
-        for name in list_repo_files(repo):
+        for name in list_repo_files(repository.name):
             if name.endswith(".model"):
-                _fetch(repo, name)
+                repository.get(name)
 
 
-def _fetch_gguf(repo: str, name: str) -> Path:
+def _fetch_gguf(repository: Repository, name: str) -> Path:
     if split := _GGUF_PART.search(name):
         parts = [f"{name[: split.start()]}-{n + 1:05}-of-{split[1]}.gguf" for n in range(int(split[1]))]
-        return [_fetch(repo, part) for part in parts][0]  # noqa: RUF015 (every part is needed)
-    return _fetch(repo, name)
-
-
-def _fetch(repo: str, name: str) -> Path:
-    if (path := fetch_if_there(repo, name)) is None:
-        raise PapaganError(
-            f"Could not get {name} of {repo}: it is no local folder, and the hub has no such model or file, "
-            "or cannot be reached. Check the name and the network."
-        )
-    return path
+        return [repository.get(part) for part in parts][0]  # noqa: RUF015 (every part is needed)
+    return repository.get(name)
 
 
 def fetch_if_there(repo: str, name: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repo, name))
-    except errors.EntryNotFoundError:
-        return None
-    except errors.GatedRepoError:
-        raise PapaganError(f"{repo} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from None
-    except errors.RepositoryNotFoundError:
-        raise PapaganError(
-            f"{repo} is no local folder and no model on the hub. If it is private, set HF_TOKEN."
-        ) from None
-    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
-        raise PapaganError(f"Could not fetch {name} of {repo}: {error}") from None
+    return Repository(repo).find(name)

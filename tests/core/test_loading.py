@@ -11,6 +11,7 @@ import papagan
 from papagan.backends.capacity import choose_pages
 from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.folder import load_model
+from papagan.checkpoint.locate import locate
 from papagan.errors import PapaganError, RequestError
 from papagan.options import Options
 
@@ -91,6 +92,10 @@ def test_files_saved_on_windows_load_alike(folder, tiny_model):
         (folder / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert load_model(folder).config == load_model(tiny_model).config
     assert read_assets(folder).template.source == read_assets(tiny_model).template.source
+
+
+def test_the_folder_of_a_run_stands_for_its_model(folder):
+    assert locate(folder.parent) == folder
 
 
 def test_sampling_defaults_come_from_the_folder(folder):
