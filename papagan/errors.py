@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user. The command line prints them without a traceback."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,7 +33,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise PapaganError(
-            f"This needs the '{extra}' extra ({error.name} is not installed). "
-            f'In the Papağan checkout, run: pip install ".[{extra}]"'
-        ) from error
+        # This interpreter's pip finds Papağan installed, from wherever it came, and adds only the extra.
+        command = f'{shlex.quote(sys.executable)} -m pip install "papagan[{extra}]"'
+        if extra == "gguf" and sys.platform == "linux":  # GCC 12 would miscompile llama.cpp's AMX code
+            command = f'CXXFLAGS="-fno-tree-dse -fno-dse" {command}'
+        raise PapaganError(f"This needs the '{extra}' extra ({error.name} is not installed). Run: {command}") from error
