@@ -67,7 +67,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """A file that holds one JSON object."""
     try:
         value = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise PapaganError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise PapaganError(f"{path} should hold a JSON object, not a {type(value).__name__}.")

@@ -1,26 +1,22 @@
 """The weights of a model folder (the Hugging Face layout): a strict reader and a writer."""
 
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from papagan.checkpoint.assets import Assets, write_assets
 from papagan.checkpoint.hf_config import read_config, to_hf
-from papagan.checkpoint.names import NOT_A_WEIGHT, split_stored, stored_layout, stored_name, to_stored
+from papagan.checkpoint.names import NOT_A_WEIGHT, listed, split_stored, stored_layout, stored_name, to_stored
+from papagan.checkpoint.tensor_files import WEIGHTS, open_tensors, save_tensors, weight_names
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
-from papagan.files import read_json, require_free, write_aside, write_json
+from papagan.files import require_free, write_aside, write_json
 from papagan.model import Papagan
 
-WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
 _FLOATS = {"F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"}
 
 
@@ -49,17 +45,11 @@ def read_weights(folder: Path, config: PapaganConfig) -> Iterator[tuple[str, Ten
 
 def _open(folder: Path, stack: ExitStack) -> dict[str, Any]:
     """Each stored tensor's open file."""
-    sharded = not (folder / WEIGHTS).exists() and (folder / INDEX).exists()
-    names = sorted(set(read_json(folder / INDEX).get("weight_map", {}).values())) if sharded else [WEIGHTS]
     files: dict[str, Any] = {}
-    for path in (folder / name for name in names):
+    for path in (folder / name for name in weight_names(folder)):
         if not path.is_file():
             raise PapaganError(f"{path} is missing: the weights must be in safetensors files.")
-        try:
-            # Mapped pages would count as a second copy of the weights until the file is closed.
-            file = stack.enter_context(safe_open(path, "pt", backend="pread"))
-        except SafetensorError as error:
-            raise PapaganError(f"{path} is cut off or is not a safetensors file ({error}). Fetch it again.") from None
+        file = stack.enter_context(open_tensors(path))
         for key in file.keys():  # noqa: SIM118 (not a dict)
             if key in files:
                 raise PapaganError(f"{folder} holds the weight {key} in two shards.")
@@ -90,8 +80,7 @@ def _check(folder: Path, shapes: dict[str, list[int]], files: dict[str, Any]) ->
         elif found.get_dtype() not in _FLOATS:
             faults.append(f"{key} has type {found.get_dtype()}, not a float type")
     if faults:
-        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
-        raise PapaganError(f"The weights in {folder} do not fit its config.json: {'; '.join(faults[:5])}{more}.")
+        raise PapaganError(f"The weights in {folder} do not fit its config.json: {listed(faults)}.")
 
 
 def save_model(folder: Path, config: PapaganConfig, weights: Mapping[str, Tensor], assets: Assets) -> None:
@@ -99,10 +88,8 @@ def save_model(folder: Path, config: PapaganConfig, weights: Mapping[str, Tensor
     require_free(folder)
     with write_aside(folder) as draft:
         draft.mkdir()
-        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in to_stored(config, weights)}
-        save_file(tensors, draft / WEIGHTS, metadata={"format": "pt"})
+        save_tensors(draft / WEIGHTS, dict(to_stored(config, weights)))
         write_description(draft, config, weights["embed.weight"].dtype, assets)
-        shutil.copymode(draft / "config.json", draft / WEIGHTS)  # safetensors leaves its file to the owner alone
 
 
 def write_description(folder: Path, config: PapaganConfig, dtype: torch.dtype, assets: Assets) -> None:

@@ -2,15 +2,20 @@
 
 import base64
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tokenizers
+import torch
 from gguf import GGUFWriter, TokenType
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from tokenizers import Regex, pre_tokenizers
+from torch import Tensor
 
 from papagan.checkpoint.gguf_keys import CHARSMAP_KEY
+from papagan.checkpoint.source import Source
 from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.tokenizer import Tokenizer
@@ -32,6 +37,33 @@ SPLITTERS = {
     "tekken": [_CASED.replace("{0}", "") + r"|\p{N}" + _SIGNS + r"[\r\n/]*|" + _SPACES],
 }
 _PROBE = "İzmir'de  it's IT'S 1234567 TL, x2 (çayBardağı)...\n\n/yol\t\tson!\r\n   한국어 문장 3개 🦜🦜 a_b  "
+
+
+def missing_bytes(tokenizer: Tokenizer) -> list[str]:
+    """The byte pieces that a vocabulary lacks. llama.cpp aborts where it needs one that is not there."""
+    spelt = set(tokenizer.token_bytes)
+    if all(bytes([byte]) in spelt for byte in range(0x80, 0xC0)):  # byte fallback, or byte-level BPE
+        return []
+    return [piece for byte in range(256) if (piece := f"<0x{byte:02X}>") not in tokenizer.pieces]
+
+
+def with_byte_rows(source: Source) -> Source:
+    """With padding rows enough for the missing bytes.
+
+    Each is the mean of the real rows. As an input that is a blank, and its logit is the mean of all logits, which
+    leaves it far from the likely tokens.
+    """
+    config, tokenizer = source.config, source.assets.tokenizer
+    if (extra := len(missing_bytes(tokenizer)) - max(0, config.vocab_size - tokenizer.vocab_size)) <= 0:
+        return source
+
+    def weights() -> Iterator[tuple[str, Tensor]]:
+        for name, tensor in source.weights():
+            if name in ("embed.weight", "head.weight"):
+                tensor = torch.cat([tensor, tensor.float().mean(0).to(tensor.dtype).expand(extra, -1)])
+            yield name, tensor
+
+    return replace(source, config=replace(config, vocab_size=config.vocab_size + extra), weights=weights)
 
 
 def add_vocabulary(writer: GGUFWriter, tokenizer: Tokenizer, rows: int) -> None:
@@ -111,11 +143,9 @@ def _add_sentencepiece(
                 types[token] = TokenType.UNKNOWN
     if not merging:
         raise PapaganError("The tokenizer is not BPE, so llama.cpp would give the model other ids than it learnt.")
-    if types.count(TokenType.BYTE) < 256:
-        raise PapaganError(
-            "The tokenizer has no byte fallback, so llama.cpp would crash at the first character outside its "
-            "vocabulary. Keep this model as a folder."
-        )
+    # llama.cpp finds bytes by their names. Typed as unused, these stay padding to our own reader.
+    spare = missing_bytes(tokenizer)
+    pieces[tokenizer.vocab_size : tokenizer.vocab_size + len(spare)] = spare
     # llama.cpp applies neither of these to this kind of vocabulary, but our own reader does.
     if model.normalizer_spec.precompiled_charsmap and (raw is None or '"Precompiled"' in json.dumps(raw["normalizer"])):
         writer.add_string(CHARSMAP_KEY, base64.b64encode(model.normalizer_spec.precompiled_charsmap).decode())

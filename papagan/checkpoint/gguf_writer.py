@@ -11,12 +11,11 @@ import torch
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFileType
 from torch import Tensor
 
-from papagan.checkpoint.assets import DEFAULT_FIELDS, Assets, read_assets
-from papagan.checkpoint.folder import read_weights
+from papagan.checkpoint.assets import DEFAULT_FIELDS, Assets
 from papagan.checkpoint.gguf_keys import FORMAT_VERSION, OWN_SAMPLING, SAMPLING_KEYS, VERSION_KEY
-from papagan.checkpoint.gguf_tensors import ARCHITECTURES, Weights, gguf_tensors
-from papagan.checkpoint.gguf_vocabulary import add_vocabulary
-from papagan.checkpoint.hf_config import read_config
+from papagan.checkpoint.gguf_tensors import ARCHITECTURES, gguf_tensors
+from papagan.checkpoint.gguf_vocabulary import add_vocabulary, with_byte_rows
+from papagan.checkpoint.source import Source, folder_source
 from papagan.config import PapaganConfig
 from papagan.engine.request import Sampling
 from papagan.errors import PapaganError
@@ -33,11 +32,16 @@ _SHORT_KINDS = {"Q5_K": "Q5_K_M", "Q4_K": "Q4_K_M", "Q3_K": "Q3_K_M"}
 
 
 def write_gguf(folder: Path, out: Path, kind: str = "F16") -> None:
-    """Write the model folder `folder` as `out`, which must not exist."""
+    """Write the model folder `folder` as the new file `out`, without the checks of `papagan convert`."""
     require_free(out, file=True)
-    config = read_config(folder)
+    source, name = with_byte_rows(folder_source(folder)), folder.resolve().name
     with write_aside(out) as draft:
-        stream_gguf(draft, config, read_weights(folder, config), read_assets(folder), kind, folder.resolve().name)
+        if (kind := parse_kind(kind)) in FLOAT_KINDS:
+            write_floats(draft, source, kind, name)
+        else:
+            check_quantisable(source.config, kind)
+            write_floats(whole := draft.with_name(f"whole-{draft.name}"), source, "F16", name)
+            quantise(whole, draft, kind)
 
 
 def parse_kind(kind: str) -> str:
@@ -48,20 +52,6 @@ def parse_kind(kind: str) -> str:
             "For a type that needs an importance matrix, write F16 and use llama-imatrix and llama-quantize."
         )
     return name
-
-
-def stream_gguf(out: Path, config: PapaganConfig, weights: Weights, assets: Assets, kind: str, name: str) -> None:
-    """`weights` come in the order of `read_weights`. A quantised kind needs room for an F16 beside `out` meanwhile."""
-    if (kind := parse_kind(kind)) in FLOAT_KINDS:
-        _write_floats(out, config, weights, assets, kind, name)
-        return
-    check_quantisable(config, kind)
-    whole = out.with_name(f"{out.name}.f16")
-    try:
-        _write_floats(whole, config, weights, assets, "F16", name)
-        quantise(whole, out, kind)
-    finally:
-        whole.unlink(missing_ok=True)
 
 
 def check_quantisable(config: PapaganConfig, kind: str) -> None:
@@ -90,7 +80,9 @@ def _stored_kind(tensor: Tensor, kind: str) -> str:
     return kind if tensor.ndim > 1 else "F32"
 
 
-def _write_floats(out: Path, config: PapaganConfig, weights: Weights, assets: Assets, kind: str, name: str) -> None:
+def write_floats(out: Path, source: Source, kind: str, name: str) -> None:
+    """`source` has been through `with_byte_rows`."""
+    config, assets = source.config, source.assets
     with closing(GGUFWriter(out, ARCHITECTURES[config.family])) as writer:
         writer.add_name(name)
         writer.add_uint32(VERSION_KEY, FORMAT_VERSION)
@@ -108,7 +100,7 @@ def _write_floats(out: Path, config: PapaganConfig, weights: Weights, assets: As
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for expected, (key, tensor) in zip(order, gguf_tensors(config, weights), strict=True):
+        for expected, (key, tensor) in zip(order, gguf_tensors(config, source.weights()), strict=True):
             assert key == expected, f"{key} came in the place of {expected}"
             writer.write_tensor_data(stored_bytes(key, tensor, kind))
 

@@ -43,6 +43,16 @@ _NEOX = {
 NOT_A_WEIGHT = re.compile(r"\.(attention\.bias|attention\.masked_bias|rotary_emb\.(inv_freq|cos_cached|sin_cached))$")
 
 
+def part_of(name: str) -> str:
+    """The block, or else the module, that holds our parameter `name`."""
+    return ".".join(name.split(".")[: 2 if name.startswith("blocks.") else 1])
+
+
+def listed(names: list[str]) -> str:
+    """The first few, for a message."""
+    return "; ".join(names[:5]) + (f"; and {len(names) - 5} more" if len(names) > 5 else "")
+
+
 def stored_name(config: PapaganConfig, name: str) -> str:
     """The file's name for our parameter `name`. GPT-NeoX stores q, k and v under one."""
     table = _NEOX if config.family == "gpt_neox" else _LLAMA

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from papagan.checkpoint.names import join_stored, split_stored, stored_layout
+from papagan.checkpoint.tensor_files import open_tensors, save_tensors
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
@@ -103,6 +102,10 @@ class Adapter:
             weight[self.rows[module].ids] = self.rows[module].values.to(weight)
         return weight
 
+    def unties(self, shared: Tensor) -> bool:
+        """Whether it moves a tied head away from the embedding."""
+        return not torch.equal(self.apply("head.weight", shared).float(), self.apply("embed.weight", shared).float())
+
 
 @torch.no_grad()
 def merge_lora(model: Papagan) -> Papagan:
@@ -125,13 +128,10 @@ def merge_adapter(model: Papagan, adapter: Adapter | Path, dtype: torch.dtype | 
     """
     if isinstance(adapter, Path):
         adapter = read_adapter(adapter, model.config)
-    if model.head is None:
-        shared = model.embed.weight
-        head, embed = adapter.apply("head.weight", shared), adapter.apply("embed.weight", shared)
-        if head is not embed and not torch.equal(head.float(), embed.float()):
-            model.config = replace(model.config, tied=False)
-            model.head = nn.Linear(model.config.width, model.config.vocab_size, bias=False, device="meta")
-            model.head.weight = nn.Parameter(shared.clone(), shared.requires_grad)
+    if model.head is None and adapter.unties(shared := model.embed.weight):
+        model.config = replace(model.config, tied=False)
+        model.head = nn.Linear(model.config.width, model.config.vocab_size, bias=False, device="meta")
+        model.head.weight = nn.Parameter(shared.clone(), shared.requires_grad)
     for name, weight in model.named_parameters():
         weight.data = adapter.apply(name, weight.data).to(dtype or weight.dtype)
     return model
@@ -162,8 +162,7 @@ def write_adapter(folder: Path, config: PapaganConfig, adapter: Adapter, base_mo
             targets.add(module.rpartition(".")[2])
         if names[0] in adapter.rows:
             token_ids[module.rpartition(".")[2]], tensors[f"{module}.{_ROWS}"] = adapter.rows[names[0]]
-    stored = {_PREFIX + key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-    save_file(stored, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
+    save_tensors(folder / ADAPTER_WEIGHTS, {_PREFIX + key: tensor for key, tensor in tensors.items()})
     a, _, scale = next(iter(adapter.low_rank.values()))
     alpha = round(scale * len(a), 9)
     settings = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": base_model}
@@ -210,10 +209,8 @@ def _read_files(folder: Path) -> tuple[dict[str, Any], dict[str, dict[str, Tenso
     # The other starts (PiSSA, OLoRA, LoftQ) alter the base weights too.
     if (start := settings.get("init_lora_weights", True)) not in (True, False, "gaussian", "eva", "orthogonal"):
         refused.append(f"init_lora_weights {start}")
-    try:
-        stored = load_file(folder / ADAPTER_WEIGHTS)
-    except SafetensorError as error:
-        raise PapaganError(f"{folder / ADAPTER_WEIGHTS} is cut off or is not a safetensors file ({error}).") from None
+    with open_tensors(folder / ADAPTER_WEIGHTS) as file:
+        stored = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
     parts: dict[str, dict[str, Tensor]] = {}
     for key, tensor in stored.items():
         if (match := _KEY.fullmatch(key.removeprefix(_PREFIX))) and "lora_" not in match["module"]:

@@ -9,9 +9,9 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from papagan.chat import as_messages
+from papagan.checkpoint import source
 from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.folder import load_model
-from papagan.checkpoint.importer import source
 from papagan.errors import PapaganError
 from papagan_training.convert.export import convert
 from papagan_training.convert.settings import ConvertSettings
@@ -123,9 +123,7 @@ def test_an_overflow_leaves_nothing_behind(tmp_path, tiny_tokenizer, name, setti
 
 
 def test_a_file_that_reads_back_wrong_is_not_kept(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setattr(
-        source, "save_file", lambda shard, path, **_: save_file({k: -v for k, v in shard.items()}, path)
-    )
+    monkeypatch.setattr(source, "save_tensors", lambda path, shard: save_file({k: -v for k, v in shard.items()}, path))
     with pytest.raises(PapaganError, match="did not read back"):
         convert(tiny_model, tmp_path / "out")
     assert not list(tmp_path.iterdir())

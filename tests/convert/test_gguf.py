@@ -1,4 +1,5 @@
 import json
+import shutil
 from contextlib import closing
 from dataclasses import replace
 
@@ -115,7 +116,6 @@ def test_byte_level_vocabularies_both_ways(tmp_path, rule):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda folder: tiny.write_tokenizer(folder, byte_fallback=False, vocab_size=256), "no byte fallback"),
         (lambda folder: tiny.write_tokenizer(folder, model_type="unigram", hard_vocab_limit=False), "not BPE"),
         (lambda folder: byte_level(folder, r"\w+|\W"), "cuts text into words by a rule"),
     ],
@@ -133,6 +133,23 @@ def test_a_normalising_tokenizer_keeps_its_ids_with_us_and_warns_of_llama_cpp(tm
     report = convert(folder, tmp_path / "m.gguf")
     assert read_assets(report.out).tokenizer.encode_batch(TEXTS) == read_assets(folder).tokenizer.encode_batch(TEXTS)
     assert "llama.cpp and Ollama" in report.warnings[0]
+
+
+@pytest.mark.parametrize(("as_json", "tied"), [(False, True), (True, False)])
+def test_a_vocabulary_without_byte_fallback_gains_blank_rows(tmp_path, default_tokenizer, sp, as_json, tied):
+    """As the published tokenizer may be. Without those rows llama.cpp would abort this process."""
+    tokenizer = shutil.copytree(default_tokenizer, tmp_path / "tokenizer")
+    if as_json:
+        write_json_tokenizer(tokenizer)
+    folder = tiny.write_model(tmp_path / "model", tokenizer, vocab_size=416, tied=tied)
+    report = convert(folder, tmp_path / "m.gguf")
+    assert "no byte fallback" in report.warnings[0]
+    assert llama_ids(report.out, "bugün hava güzel") == sp.encode("bugün hava güzel")
+    assert llama_ids(report.out, "su🦜") == [*sp.encode("su"), *(400 + byte for byte in "🦜".encode())]
+    with papagan.load(report.out, threads=1) as served, papagan.load(folder) as source:
+        assert served.tokenizer.vocab_size == 400
+        assert served.chat_prompt(TEXTS[2]) == source.chat_prompt(TEXTS[2]) == [1, 17, *sp.encode(TEXTS[2]), 18]
+        assert served.chat("su", temperature=0, max_tokens=8) == source.chat("su", temperature=0, max_tokens=8)
 
 
 def test_every_type_is_written_and_runs(tmp_path, tiny_tokenizer):

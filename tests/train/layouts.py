@@ -63,13 +63,13 @@ def fill_one_disk(folder, shards):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    plain = saving.save_file
-    saving.save_file = full if os.environ["RANK"] == "1" else plain
+    plain = saving.save_tensors
+    saving.save_tensors = full if os.environ["RANK"] == "1" else plain
     try:
         pretrain(shards, folder / "full-disk", settings(folder, "tied"))
     except PapaganError as error:
         (folder / f"error-{os.environ['RANK']}").write_text(str(error), encoding="utf-8")
-    saving.save_file = plain
+    saving.save_tensors = plain
 
 
 def main(folder, shards):

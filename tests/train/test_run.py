@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ from papagan.errors import PapaganError
 from papagan.tokenizer import load_tokenizer
 from papagan_training.shards.writer import write_shards
 from papagan_training.train import loop
-from papagan_training.train.checkpoints import best_checkpoint, list_checkpoints, load_checkpoint
+from papagan_training.train.checkpoints import best_checkpoint, checkpoint_source, list_checkpoints
 from papagan_training.train.pretrain import pretrain, pretrain_job
 from papagan_training.train.run_folder import claim
 from papagan_training.train.settings import PretrainSettings
@@ -64,9 +65,14 @@ def test_the_model_and_each_checkpoint_open_in_transformers(finished):
     for folder in (finished / "model", list_checkpoints(finished)[0].path):
         ours = load_model(folder)
         torch.testing.assert_close(AutoModelForCausalLM.from_pretrained(folder)(ids).logits, ours.logits(ours(ids)))
-    config, tensors, assets = load_checkpoint(finished)
-    torch.testing.assert_close(tensors, load_model(finished / "model").state_dict(), atol=0, rtol=0)
-    assert (config.context, assets.template) == (32, None)
+    source = checkpoint_source(finished)
+    torch.testing.assert_close(dict(source.weights()), load_model(finished / "model").state_dict(), atol=0, rtol=0)
+    assert (source.config.context, source.assets.template) == (32, None)
+
+
+def test_whoever_may_read_a_config_may_read_its_weights(finished):
+    modes = {path.stat().st_mode for path in finished.rglob("*.safetensors")}
+    assert modes == {(finished / "model/config.json").stat().st_mode}
 
 
 def test_kill_9_at_any_moment_changes_no_bit(shards, tmp_path):
@@ -107,8 +113,17 @@ def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(shards, tmp_path, 
     before_step[5] = lambda trainer: trainer.weights["norm.weight"].data.fill_(torch.nan)
     with pytest.raises(PapaganError, match=r"not a finite number at step 5.*step-0000004, is intact"):
         pretrain(shards, tmp_path, small(checkpoints={"every": 1, "keep": 1}))
-    assert all(tensor.isfinite().all() for tensor in load_checkpoint(list_checkpoints(tmp_path)[-1].path)[1].values())
+    assert all(weight.isfinite().all() for weight in load_model(list_checkpoints(tmp_path)[-1].path).parameters())
     assert not (tmp_path / "model").exists()
+
+
+def test_a_compiler_that_fails_is_an_error_with_a_way_out(shards, tmp_path, monkeypatch):
+    def absent(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=absent))
+    with pytest.raises(PapaganError, match=r"(?s)Failed to find C compiler.*--set compile=false"):
+        pretrain(shards, tmp_path, small(compile=True))
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_and_the_run_goes_on_later(shards, finished, tmp_path, before_step):
@@ -177,7 +192,7 @@ def test_other_folders_that_are_refused(shards, finished, tmp_path, tiny_tokeniz
     with pytest.raises(PapaganError, match="format 2, from a newer"):
         pretrain(shards, newer, small())
     with pytest.raises(PapaganError, match="format 2, from a newer"):
-        load_checkpoint(newer)
+        checkpoint_source(newer)
 
 
 def test_a_run_s_length_can_change_until_its_decay_begins(shards, finished, tmp_path, before_step):

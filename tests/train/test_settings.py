@@ -40,7 +40,8 @@ def test_a_file_overrides_its_preset_and_the_command_line_both(tmp_path):
     assert settings.weights == {"a.txt": 0.5}
     assert PretrainSettings.model_validate(settings.model_dump()) == settings
     assert load_settings(PretrainSettings, str(tmp_path / "s.yaml"), [], {"steps": 7, "init": None}).tokens is None
-    assert load_settings(SftSettings, None, ["optimizer.lr=1"]).optimizer.name == "adamw"
+    tuning = load_settings(SftSettings, None, ["optimizer.lr=1", "lora.targets=q,v", "replay.weights.a.txt=2"])
+    assert (tuning.optimizer.name, tuning.lora.targets, tuning.replay.weights) == ("adamw", ("q", "v"), {"a.txt": 2})
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,7 @@ def test_a_file_overrides_its_preset_and_the_command_line_both(tmp_path):
         ("", ["model.widht=64"], "Did you mean model.width"),
         ("", ["steps=0"], "steps should be greater than or equal to 1, not 0"),
         ("", ["steps=yes"], "steps should be a number"),
+        ("", ["optimizer.lr=0,001"], "such as 16, 0.5 or 1e-3, not '0,001'"),
         ("", ["optimizer.lr=.nan"], "optimizer.lr should be"),
         ("", ["optimizer=muon"], "optimizer should hold"),
         ("", ["steps"], "KEY=VALUE"),

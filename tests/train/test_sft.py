@@ -15,7 +15,7 @@ from papagan.checkpoint.folder import load_model
 from papagan.errors import PapaganError
 from papagan.tokenizer import load_tokenizer
 from papagan_training.train import loop
-from papagan_training.train.checkpoints import list_checkpoints, load_checkpoint
+from papagan_training.train.checkpoints import checkpoint_source, list_checkpoints
 from papagan_training.train.data import IGNORED, Part
 from papagan_training.train.examples import encode, hold_out
 from papagan_training.train.pretrain import pretrain
@@ -142,12 +142,14 @@ def test_a_checkpoint_is_not_merged_into_a_changed_base(tiny_tokenizer, tmp_path
     base = tiny.write_model(tmp_path / "base", tiny_tokenizer)
     sft(str(base), pairs(tmp_path / "d.jsonl", 4), tmp_path / "run", settings(epochs=1))
     (checkpoint,) = list_checkpoints(tmp_path / "run")
-    torch.testing.assert_close(load_checkpoint(checkpoint.path)[1], load_model(tmp_path / "run/model").state_dict())
+    torch.testing.assert_close(
+        dict(checkpoint_source(checkpoint.path).weights()), load_model(tmp_path / "run/model").state_dict()
+    )
     (tiny.write_model(tmp_path / "other", tiny_tokenizer, seed=1) / "model.safetensors").replace(
         base / "model.safetensors"
     )
     with pytest.raises(PapaganError, match="has changed"):
-        load_checkpoint(checkpoint.path)
+        checkpoint_source(checkpoint.path)
 
 
 def test_rows_that_are_too_long_are_cut_at_an_answer_s_end_or_counted(tiny_model, tmp_path, template):

@@ -150,6 +150,11 @@ def test_muon_takes_the_steps_of_torch_s(shape):
     assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # torch's rounds to bfloat16
 
 
+def test_a_gpu_s_rating_goes_by_its_whole_name():
+    names = ("NVIDIA A100-SXM4-80GB", "NVIDIA L40S", "NVIDIA RTX A1000")
+    assert [plan.rated_flops(name) for name in names] == [312e12, 362e12, None]
+
+
 def test_schedules():
     cosine = [rate_share(Schedule(name="cosine", warmup=500, floor=0.1), step, 15_000) for step in range(1, 15_001)]
     assert (cosine[0], cosine[499], cosine[500]) == (1 / 500, 1, 1)
@@ -206,6 +211,7 @@ def test_the_micro_batch_of_the_card_s_run_fits_the_device(monkeypatch, shards, 
     monkeypatch.setattr(plan, "_room", lambda world: int(free))
     monkeypatch.setattr(plan, "_peak_flops", lambda *_: 989e12)
     monkeypatch.setattr(plan, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(plan, "_has_triton", lambda device: True)
     monkeypatch.setattr(plan, "describe_device", str)
     monkeypatch.setattr(World, "least", lambda self, value: value)
     job = pretrain_job(shards, PretrainSettings(preset="papagan-1.3b"))

@@ -43,7 +43,7 @@ def imported(folder: Path) -> Path:
 def _import(folder: Path, target: Path) -> None:
     log.info("%s is not in transformers' layout. Importing it, once, into %s.", folder, target)
     from papagan.checkpoint.importer.foreign import read_foreign
-    from papagan.checkpoint.importer.source import write_folder
+    from papagan.checkpoint.source import write_folder
 
     source = read_foreign(folder)
     log.info("  Writing the model folder and reading it back.")

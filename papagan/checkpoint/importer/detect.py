@@ -14,7 +14,7 @@ _USUAL_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", "model.bin")
 _NOT_THE_MODEL = re.compile(r"adapter_model|training_args|optim|scheduler|rng_state|model_states|-\d{5}-of-")
 _HOME_MADE_TYPE = re.compile(r"papa[gğ]an|custom", re.IGNORECASE)
-_LLAMA_LIKE = ("llama", "mistral", "qwen2", "qwen3")
+LLAMA_LIKE = ("llama", "mistral", "qwen2", "qwen3")
 _LARGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
@@ -27,7 +27,7 @@ def is_foreign(folder: Path) -> bool:
     kind = raw.get("model_type")
     if is_published(folder) or kind is None or _HOME_MADE_TYPE.search(str(kind)):
         return True
-    if kind not in _LLAMA_LIKE:
+    if kind not in LLAMA_LIKE:
         return False
     if weights[0].name == "model.safetensors":
         return is_pickle(weights[0]) or _has_own_names(weights[0]) or _has_own_fields(raw)

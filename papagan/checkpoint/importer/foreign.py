@@ -18,8 +18,8 @@ from papagan.checkpoint.importer.overrides import HINT, Overrides
 from papagan.checkpoint.importer.placing import Placed, place
 from papagan.checkpoint.importer.readings import choose
 from papagan.checkpoint.importer.settings import Settings, infer_config, standard_config
-from papagan.checkpoint.importer.source import Source
 from papagan.checkpoint.importer.stored import StoredTensor, read_stored
+from papagan.checkpoint.source import Source
 from papagan.errors import PapaganError
 from papagan.files import read_json
 

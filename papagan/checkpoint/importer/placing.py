@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from papagan.checkpoint.importer.overrides import HINT, Overrides
 from papagan.checkpoint.importer.stored import StoredTensor
+from papagan.checkpoint.names import listed
 from papagan.errors import PapaganError
 
 # What torch.compile, DistributedDataParallel, peft and home-made LoRA wrappers put into names.
@@ -88,10 +89,6 @@ def place(tensors: dict[str, StoredTensor], overrides: Overrides) -> Placed:
             f"{HINT}. If the architecture is another, convert it to GGUF with llama.cpp and serve that file."
         )
     return placed
-
-
-def listed(items: list[str]) -> str:
-    return "; ".join(items[:5]) + (f"; and {len(items) - 5} more" if len(items) > 5 else "")
 
 
 def _plain(key: str) -> str:

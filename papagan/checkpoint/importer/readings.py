@@ -13,8 +13,9 @@ from torch import Tensor
 from papagan.checkpoint.assets import Assets
 from papagan.checkpoint.importer.overrides import HINT, Overrides
 from papagan.checkpoint.importer.passage import PASSAGE
-from papagan.checkpoint.importer.placing import Placed, listed
-from papagan.checkpoint.importer.source import Source, log_probabilities
+from papagan.checkpoint.importer.placing import Placed
+from papagan.checkpoint.names import listed
+from papagan.checkpoint.source import Source, log_probabilities
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.model import Papagan

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from papagan.checkpoint.hf_config import from_hf
+from papagan.checkpoint.importer.detect import LLAMA_LIKE
 from papagan.checkpoint.importer.overrides import HINT
 from papagan.checkpoint.importer.stored import StoredTensor
 from papagan.config import Family, PapaganConfig
@@ -68,7 +69,7 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 def standard_config(raw: dict[str, Any]) -> PapaganConfig | None:
     """The config, if it is written as transformers writes it."""
-    if raw.get("model_type") not in ("llama", "mistral", "qwen2", "qwen3"):
+    if raw.get("model_type") not in LLAMA_LIKE:
         return None
     try:
         return from_hf(raw)

@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from papagan.checkpoint.importer.detect import is_pickle
+from papagan.checkpoint.tensor_files import open_tensors, shard_names
 from papagan.errors import PapaganError
-from papagan.files import read_json
 
 _WEIGHT_KEYS = ("model", "state_dict", "model_state_dict", "model_state", "module", "weights")
 _SETTING_KEYS = ("config", "cfg", "model_config", "model_args", "args", "hparams", "lora_config", "lora", "lora_alpha")
@@ -72,7 +71,7 @@ def read_stored(path: Path) -> Stored:
     if path.suffix != ".json":
         return _from_pickle(path) if is_pickle(path) else _from_safetensors(path)
     whole = Stored()
-    for name in sorted(set(read_json(path).get("weight_map", {}).values())):
+    for name in shard_names(path):
         if name.endswith(".json"):
             raise PapaganError(f"{path} lists {name}, which is not a file of weights.")
         shard = read_stored(path.parent / name)
@@ -83,11 +82,7 @@ def read_stored(path: Path) -> Stored:
 
 
 def _from_safetensors(path: Path) -> Stored:
-    try:
-        file = safe_open(path, "pt", backend="pread")
-    except SafetensorError as error:
-        raise PapaganError(f"{path} is cut off or is not a safetensors file ({error}). Fetch it again.") from None
-    stored = Stored()
+    file, stored = open_tensors(path), Stored()
     for key in file.keys():  # noqa: SIM118 (not a dict)
         stored.tensors[key] = StoredTensor(tuple(file.get_slice(key).get_shape()), partial(file.get_tensor, key))
     for key, text in (file.metadata() or {}).items():

@@ -14,7 +14,7 @@ from papagan.checkpoint.assets import Assets
 from papagan.checkpoint.gguf_tensors import gguf_tensors
 from papagan.checkpoint.gguf_writer import stored_bytes
 from papagan.checkpoint.importer.passage import PASSAGE
-from papagan.checkpoint.importer.source import Source
+from papagan.checkpoint.source import Source
 from papagan.errors import PapaganError, RequestError
 from papagan.tokenizer import Tokenizer
 from papagan_training.convert.settings import ConvertSettings, Perplexity

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from papagan.checkpoint import gguf_writer
 from papagan.checkpoint.assets import Assets, read_assets
+from papagan.checkpoint.gguf_vocabulary import missing_bytes, with_byte_rows
 from papagan.checkpoint.gguf_writer import FLOAT_KINDS
-from papagan.checkpoint.importer.source import Source, log_probabilities, write_folder
 from papagan.checkpoint.locate import fetch, is_gguf
+from papagan.checkpoint.source import Source, cast, log_probabilities, write_folder
 from papagan.errors import PapaganError
 from papagan.files import read_text, require_free, write_aside
 from papagan.model import Papagan
@@ -24,7 +25,7 @@ from papagan_training.command import progress
 from papagan_training.convert import checks
 from papagan_training.convert.modelfile import modelfile
 from papagan_training.convert.settings import ConvertSettings, Report
-from papagan_training.convert.sources import cast, for_transformers, open_source
+from papagan_training.convert.sources import for_transformers, open_source
 
 NOTABLE_LOSS = 0.25  # a rise in perplexity that earns a warning
 
@@ -119,12 +120,16 @@ def _to_gguf(source: Source, out: Path, kind: str, settings: ConvertSettings, ba
         gguf_writer.check_quantisable(source.config, kind)
     _require_room(out, _parameters(source) * (FLOAT_KINDS[floats].itemsize + 1.1 * (kind != floats)))
     windows = checks.sample_windows(source.assets.tokenizer, source.config.context, settings)
+    if missing_bytes(source.assets.tokenizer):
+        report.warnings.append(
+            "The tokenizer has no byte fallback, so llama.cpp and Ollama read a character outside it as blank tokens."
+        )
     with write_aside(out) as draft:
         whole = draft if kind == floats else draft.with_name(f"whole-{draft.name}")
-        shown = _shown(source, bars, "Writing, reading back and scoring", passes=3)
-        gguf_writer.stream_gguf(whole, source.config, shown.weights(), source.assets, floats, out.stem)
-        checks.check_gguf_tensors(whole, shown, floats)
-        before = log_probabilities(shown, windows)
+        written = _shown(with_byte_rows(source), bars, "Writing and reading back", passes=2)
+        gguf_writer.write_floats(whole, written, floats, out.stem)
+        checks.check_gguf_tensors(whole, written, floats)
+        before = log_probabilities(_shown(source, bars, "Scoring"), windows)
         if find_spec("llama_cpp") is None:
             after = log_probabilities(cast(source, FLOAT_KINDS[kind]), windows)
             report.warnings.append("The file's weights were checked, but running it needs the 'gguf' extra.")

@@ -15,9 +15,9 @@ from papagan.chat import ASSISTANT_ID, USER_ID, PapaganTemplate, template_from_s
 from papagan.checkpoint.assets import Assets, read_assets
 from papagan.checkpoint.gguf_tensors import gguf_name, gguf_tensors
 from papagan.checkpoint.gguf_vocabulary import SPLITTERS, word_splitter
-from papagan.checkpoint.importer.placing import listed
 from papagan.checkpoint.importer.readings import from_adjacent_pairs
-from papagan.checkpoint.importer.source import Source
+from papagan.checkpoint.names import listed
+from papagan.checkpoint.source import Source
 from papagan.config import PapaganConfig, neox_config
 from papagan.errors import PapaganError
 from papagan.files import write_json

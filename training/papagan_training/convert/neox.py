@@ -4,31 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
-import yaml
 from torch import Tensor
 
-from papagan.checkpoint.importer.placing import listed
 from papagan.checkpoint.importer.stored import load_pickle
-from papagan.checkpoint.names import NOT_A_WEIGHT, join_stored, split_stored, stored_layout
+from papagan.checkpoint.names import NOT_A_WEIGHT, join_stored, listed, split_stored, stored_layout
 from papagan.config import PapaganConfig, neox_config
 from papagan.errors import PapaganError
 from papagan.files import read_text
 from papagan.model import Papagan
+from papagan_training.convert.neox_settings import NeoXSettings, read_neox_settings
 
-# Each with GPT-NeoX's default, then the values that the model here computes.
-_SUPPORTED: dict[str, tuple[Any, list[Any]]] = {
-    "pos_emb": ("learned", ["rotary"]),
-    "norm": ("layernorm", ["layernorm", "te_layernorm"]),
-    "activation": ("gelu", ["gelu"]),
-    "gpt_j_tied": (False, [False]),
-    "use_mup": (False, [False]),
-    "use_qk_layernorm": (False, [False]),
-    "use_bias_in_attn_linear": (True, [True]),
-    "sliding_window_width": (None, [None]),
-}
 _OUTSIDE = {
     "gpt_neox.embed_in": "word_embeddings",
     "gpt_neox.final_layer_norm": "norm",
@@ -45,22 +32,25 @@ def is_neox_checkpoint(path: Path) -> bool:
 @dataclass(frozen=True)
 class NeoXCheckpoint:
     folder: Path
-    settings: dict[str, Any]
+    settings: NeoXSettings
     ranks: int
     pipelined: bool
 
     @classmethod
     def open(cls, path: Path, yaml_files: Sequence[Path] = ()) -> "NeoXCheckpoint":
         folder = _step_folder(path)
-        settings = _read_settings(folder, yaml_files)
-        pipelined = bool(settings.get("pipe_parallel_size")) or any(folder.glob("layer_*-model_states.pt"))
-        checkpoint = cls(folder, settings, settings.get("model_parallel_size", 1), pipelined)
+        files = yaml_files or sorted(folder.glob("configs/*.y*ml")) or sorted(folder.parent.glob("configs/*.y*ml"))
+        if not files:
+            raise PapaganError(f"{folder} has no configs/ with the training YAML. Give it with --neox-config FILE.")
+        settings = read_neox_settings(files)
+        pipelined = settings.pipe_parallel_size > 0 or any(folder.glob("layer_*-model_states.pt"))
+        checkpoint = cls(folder, settings, settings.model_parallel_size, pipelined)
         checkpoint._check_files()
         return checkpoint
 
     def _check_files(self) -> None:
-        layers = self.settings["num_layers"]
-        indices = [0, *range(2, layers + 2), layers + 3] + [layers + 4] * bool(self.settings.get("no_weight_tying"))
+        layers = self.settings.num_layers
+        indices = [0, *range(2, layers + 2), layers + 3] + [layers + 4] * self.settings.no_weight_tying
         needed = {self._file(index, rank) for index in indices for rank in range(self.ranks)}
         if missing := sorted(path.name for path in needed if not path.is_file()):
             raise PapaganError(f"{self.folder} lacks these shards: {listed(missing)}.")
@@ -94,35 +84,35 @@ class NeoXCheckpoint:
     def _merge(self, key: str, shards: list[Tensor]) -> Tensor:
         row_parallel = key.startswith(("attention.dense.", "mlp.dense_4h_to_h."))
         if key == "final_linear.weight":  # output_layer_parallelism may be row or column
-            return torch.cat(shards, dim=int(shards[0].shape[1] != self.settings["hidden_size"]))
+            return torch.cat(shards, dim=int(shards[0].shape[1] != self.settings.hidden_size))
         if "norm." in key:
             return torch.stack(shards).double().mean(0).to(shards[0].dtype)
         if not row_parallel or key.endswith(".weight"):
             return torch.cat(shards, dim=int(row_parallel))
-        if self.settings.get("gpt_j_residual"):  # each rank added its own bias before the all-reduce
+        if self.settings.gpt_j_residual:  # each rank added its own bias before the all-reduce
             return torch.stack(shards).double().sum(0).to(shards[0].dtype)
         return shards[0]  # added once after it, so the shards are copies
 
     def config(self) -> PapaganConfig:
-        settings, head = self.settings, self.settings["num_layers"] + 4
+        settings, head = self.settings, self.settings.num_layers + 4
         separate_head = self._file(head, 0).exists() and "final_linear.weight" in self._shard(head, 0)
-        if separate_head and not settings.get("no_weight_tying"):
+        if separate_head and not settings.no_weight_tying:
             raise PapaganError(f"{self.folder} has a head of its own, yet its YAML does not set no_weight_tying.")
         config = neox_config(
             vocab_size=len(self._matrix(0, "word_embeddings.weight")) * self.ranks,
-            layers=settings["num_layers"],
-            width=settings["hidden_size"],
-            heads=settings["num_attention_heads"],
-            rotary_fraction=float(settings.get("rotary_pct", 1)),
-            context=settings.get("max_position_embeddings") or settings.get("seq_length", 2048),
+            layers=settings.num_layers,
+            width=settings.hidden_size,
+            heads=settings.num_attention_heads,
+            rotary_fraction=settings.rotary_pct,
+            context=settings.max_position_embeddings or settings.seq_length,
         )
         return replace(
             config,
             mlp_width=len(self._matrix(2, "mlp.dense_h_to_4h.weight")) * self.ranks,
-            tied=not settings.get("no_weight_tying"),
-            parallel_residual=bool(settings.get("gpt_j_residual")),
-            norm_eps=float(settings.get("layernorm_epsilon", 1e-5)),
-            rope_base=float(settings.get("rotary_emb_base", 10_000)),
+            tied=not settings.no_weight_tying,
+            parallel_residual=settings.gpt_j_residual,
+            norm_eps=settings.layernorm_epsilon,
+            rope_base=settings.rotary_emb_base,
         )
 
     def _matrix(self, index: int, key: str) -> Tensor:
@@ -169,30 +159,3 @@ def _step_folder(path: Path) -> Path:
     if len(steps) > 1:
         raise PapaganError(f"{path} holds several steps and no `latest` file. Name one, such as {path / steps[-1]}.")
     return path / steps[0]
-
-
-def _read_settings(folder: Path, files: Sequence[Path]) -> dict[str, Any]:
-    files = files or sorted(folder.glob("configs/*.y*ml")) or sorted(folder.parent.glob("configs/*.y*ml"))
-    if not files:
-        raise PapaganError(f"{folder} has no configs/ with the training YAML. Give it with --neox-config FILE.")
-    settings: dict[str, Any] = {}
-    for path in files:
-        try:
-            values = yaml.safe_load(read_text(path))
-        except yaml.YAMLError as error:
-            raise PapaganError(f"{path} is not valid YAML: {error}") from None
-        if not isinstance(values, dict):
-            raise PapaganError(f"{path} does not hold GPT-NeoX settings.")
-        for key, value in values.items():
-            if settings.setdefault(str(key).replace("-", "_"), value) != value:
-                raise PapaganError(f"{path} sets {key} differently from another YAML. Pick them with --neox-config.")
-    for key in ("num_layers", "hidden_size", "num_attention_heads"):
-        if not isinstance(settings.get(key), int):
-            raise PapaganError(f"The training YAML ({', '.join(path.name for path in files)}) gives no {key}.")
-    for key, (default, supported) in _SUPPORTED.items():
-        if (value := settings.get(key, default)) not in supported:
-            raise PapaganError(f"This checkpoint's {key} is {value}; only {supported[0]} is implemented.")
-    kinds = {kind for group, _ in settings.get("attention_config") or [] for kind in group}
-    if other := kinds - {"global", "flash"}:
-        raise PapaganError(f"This checkpoint's attention_config uses {min(other)}, which is not implemented.")
-    return settings

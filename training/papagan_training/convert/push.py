@@ -11,11 +11,11 @@ from huggingface_hub.utils import validate_repo_id
 from pydantic import BaseModel
 
 from papagan.checkpoint.assets import ASSET_FILES, read_assets
-from papagan.checkpoint.folder import INDEX, WEIGHTS
-from papagan.checkpoint.importer.source import folder_source
 from papagan.checkpoint.locate import is_gguf, locate
+from papagan.checkpoint.source import folder_source
+from papagan.checkpoint.tensor_files import INDEX, WEIGHTS, weight_names
 from papagan.errors import PapaganError
-from papagan.files import read_json, read_text
+from papagan.files import read_text
 from papagan_training.convert.card import model_card
 from papagan_training.convert.sources import for_transformers
 
@@ -80,8 +80,7 @@ def push(model: str | Path, repo: str, settings: PushSettings | None = None) -> 
 def _folder_files(folder: Path, scratch: Path) -> dict[str, Path]:
     source = folder_source(folder)
     next(source.weights())  # checks every name and shape
-    sharded = not (folder / WEIGHTS).exists()
-    weights = [INDEX, *sorted(set(read_json(folder / INDEX)["weight_map"].values()))] if sharded else [WEIGHTS]
+    weights = [WEIGHTS] if (folder / WEIGHTS).exists() else [INDEX, *weight_names(folder)]
     files = {name: folder / name for name in ("config.json", *weights, *ASSET_FILES) if (folder / name).exists()}
     with suppress(PapaganError):  # a tokenizer that has no exact tokenizer.json goes as it is
         portable = for_transformers(read_assets(folder), scratch / "tokenizer").tokenizer.folder or folder
@@ -117,7 +116,9 @@ def _send(upload: Upload, files: dict[str, Path], *, keep_card: bool) -> None:
         refused = error.response.status_code in (401, 403)
         advice = f" Check that the token may write to {repo.split('/')[0]}." if refused else ""
         raise PapaganError(f"The hub refused the upload: {' '.join(str(error).split())}{advice}") from None
-    except (errors.HTTPError, errors.OfflineModeIsEnabled, ValueError, RuntimeError) as error:
+    except ValueError as error:  # the hub's check of the card's header, such as an unknown licence
+        raise PapaganError(f"The hub refused the upload: {' '.join(str(error).split())}") from None
+    except (errors.HTTPError, errors.OfflineModeIsEnabled, RuntimeError) as error:
         raise PapaganError(
             f"The upload to {repo} failed: {error}. Run it again; finished files are not resent."
         ) from None

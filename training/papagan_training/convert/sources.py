@@ -1,24 +1,21 @@
 """Whatever `papagan convert` is given, as a model that can be read a tensor at a time."""
 
 import shutil
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from papagan.chat import ASSISTANT_ID, USER_ID, PapaganTemplate
 from papagan.checkpoint.assets import Assets, read_assets, write_assets
 from papagan.checkpoint.importer.detect import is_foreign
 from papagan.checkpoint.importer.foreign import read_foreign
 from papagan.checkpoint.importer.overrides import read_overrides
-from papagan.checkpoint.importer.source import Source, folder_source
 from papagan.checkpoint.locate import fetch, is_gguf, locate
+from papagan.checkpoint.source import Source, folder_source, merged
 from papagan.errors import PapaganError
 from papagan.files import write_json
-from papagan.model import Papagan
-from papagan.model.lora import ADAPTER_CONFIG, read_adapter
+from papagan.model.lora import ADAPTER_CONFIG
 from papagan.tokenizer.export import write_json_tokenizer
 from papagan_training.convert.from_gguf import read_gguf
 from papagan_training.convert.neox import NeoXCheckpoint, is_neox_checkpoint
@@ -28,6 +25,8 @@ from papagan_training.train import checkpoints
 
 def open_source(path: Path, settings: ConvertSettings, scratch: Path) -> tuple[Source, torch.dtype]:
     """The model, and the type it is stored in. Merged weights stay in float32 until the export casts them."""
+    if (path / "model" / "config.json").exists() and not (path / "config.json").exists():  # a finished run or recipe
+        path = path / "model"
     neox = path.is_dir() and is_neox_checkpoint(path)
     if not neox and (settings.tokenizer or settings.neox_config):
         raise PapaganError(f"--tokenizer and --neox-config are for GPT-NeoX checkpoints, which {path} is not.")
@@ -40,14 +39,14 @@ def open_source(path: Path, settings: ConvertSettings, scratch: Path) -> tuple[S
     elif settings.map:
         source = read_foreign(path, read_overrides(settings.map))
     elif checkpoints.is_run(path) or checkpoints.is_checkpoint(path):
-        source = _trained(path)
+        source = checkpoints.checkpoint_source(path)
     elif (path / ADAPTER_CONFIG).exists() and not (path / "config.json").exists():
         raise PapaganError(f"{path} is an adapter. Merge it into its base: papagan convert BASE OUT --adapter {path}")
     else:
         source = read_foreign(path) if is_foreign(path) else folder_source(locate(path))
     dtype = next(source.weights())[1].dtype
     if settings.adapter:
-        source = _merged(source, settings.adapter)
+        source = merged(source, settings.adapter)
     if settings.adapter and any((settings.adapter / name).exists() for name in ("tokenizer.json", "tokenizer.model")):
         # A tuning may bring a template, and new end tokens, that its base lacks.
         tuned = read_assets(settings.adapter)
@@ -56,37 +55,6 @@ def open_source(path: Path, settings: ConvertSettings, scratch: Path) -> tuple[S
         folder = copy_assets(source.assets, scratch / "templated")
         source = replace(source, assets=read_assets(folder, settings.chat_template))
     return source, dtype
-
-
-def _trained(path: Path) -> Source:
-    """A run means its finished model, or until then its best checkpoint."""
-    if (path / "model" / "config.json").exists():
-        return folder_source(path / "model")
-    saved = checkpoints.best_checkpoint(path) if checkpoints.is_run(path) else checkpoints.open_checkpoint(path)
-    if saved.base is None:
-        return folder_source(saved.path)
-    config, weights, assets = checkpoints.load_checkpoint(saved.path)
-    order = Papagan.skeleton(config).state_dict()
-    return Source(config, assets, lambda: ((name, weights[name]) for name in order))
-
-
-def cast(source: Source, dtype: torch.dtype) -> Source:
-    return replace(source, weights=lambda: ((name, tensor.to(dtype)) for name, tensor in source.weights()))
-
-
-def _merged(source: Source, folder: Path) -> Source:
-    adapter = read_adapter(folder, source.config)
-    untie = False
-    if source.config.tied:
-        _, shared = next(source.weights())
-        untie = not torch.equal(*(adapter.apply(name, shared).float() for name in ("embed.weight", "head.weight")))
-
-    def weights() -> Iterator[tuple[str, Tensor]]:
-        yield from ((name, adapter.apply(name, tensor)) for name, tensor in source.weights())
-        if untie:
-            yield "head.weight", adapter.apply("head.weight", next(source.weights())[1])
-
-    return replace(source, config=replace(source.config, tied=source.config.tied and not untie), weights=weights)
 
 
 def copy_assets(assets: Assets, folder: Path) -> Path:
@@ -120,7 +88,7 @@ def _neox(path: Path, settings: ConvertSettings, scratch: Path) -> Source:
 def _neox_tokenizer(checkpoint: NeoXCheckpoint, given: str | None, folder: Path) -> Path:
     """The YAML names a file on the training machine, which may since have moved next to the checkpoint."""
     if given is None:
-        named = Path(checkpoint.settings.get("vocab_file") or "tokenizer.json")
+        named = Path(checkpoint.settings.vocab_file or "tokenizer.json")
         near = [place / name for place in (checkpoint.folder, checkpoint.folder.parent) for name in (named, named.name)]
         given = next((str(path) for path in (*near, named) if path.is_file()), None)
         if given is None:

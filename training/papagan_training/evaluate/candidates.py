@@ -11,7 +11,13 @@ from papagan.checkpoint.locate import is_gguf, locate
 from papagan.errors import PapaganError
 from papagan.options import Options
 from papagan_training.readers import describe
-from papagan_training.train.checkpoints import is_checkpoint, is_run, list_checkpoints, load_checkpoint, open_checkpoint
+from papagan_training.train.checkpoints import (
+    checkpoint_source,
+    is_checkpoint,
+    is_run,
+    list_checkpoints,
+    open_checkpoint,
+)
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,10 @@ class Candidate:
         with ExitStack() as stack:
             path = self.path
             if self.adapter:
-                from papagan.checkpoint.folder import save_model
+                from papagan.checkpoint.source import write_folder
 
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="papagan-eval-"))) / "model"
-                save_model(path, *load_checkpoint(self.path))
+                write_folder(path, checkpoint_source(self.path))
             if is_gguf(path):  # it has its own type; the option is for the folders beside it
                 options = replace(options, dtype="auto")
             model = stack.enter_context(Model(path, options))

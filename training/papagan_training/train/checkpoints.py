@@ -5,18 +5,19 @@ beside the weights. Every tensor is stored whole in safetensors, so nothing in i
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import xxhash
+
+from papagan.checkpoint.assets import read_assets
+from papagan.checkpoint.locate import locate
 from papagan.errors import PapaganError
 from papagan.files import read_json
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from papagan.checkpoint.assets import Assets
-    from papagan.config import PapaganConfig
+    from papagan.checkpoint.source import Source
 
 logger = logging.getLogger(__name__)
 
@@ -89,27 +90,23 @@ def best_checkpoint(run: Path) -> Checkpoint:
     return min(read, key=lambda checkpoint: checkpoint.validation_loss or 0.0) if read else found[-1]
 
 
-def load_checkpoint(path: Path, base: Path | None = None) -> "tuple[PapaganConfig, dict[str, Tensor], Assets]":
-    """Config, float32 weights under our names, and assets. A run folder means its best checkpoint.
+def checkpoint_source(path: Path, base: Path | None = None) -> "Source":
+    """The model of a checkpoint, in float32. A run folder means its best checkpoint.
 
     Adapters are merged into the model that they were trained on, which is at `base` if it has moved.
     """
     import torch
 
-    from papagan.checkpoint.assets import read_assets
-    from papagan.checkpoint.folder import load_model
-    from papagan.model.lora import merge_adapter
+    from papagan.checkpoint.source import cast, folder_source, merged
 
     checkpoint = best_checkpoint(path) if is_run(path) else open_checkpoint(path)
-    model = load_model(_base_folder(checkpoint.base, base) if checkpoint.base else checkpoint.path, torch.float32)
-    if checkpoint.base:
-        merge_adapter(model, checkpoint.path)
-    return model.config, model.state_dict(), read_assets(checkpoint.path)
+    if checkpoint.base is None:
+        return folder_source(checkpoint.path)
+    source = merged(folder_source(_base_folder(checkpoint.base, base)), checkpoint.path)
+    return replace(cast(source, torch.float32), assets=read_assets(checkpoint.path))
 
 
 def _base_folder(base: dict[str, str], folder: Path | None) -> Path:
-    from papagan.checkpoint.locate import locate
-
     if folder is None:
         folder = Path(base["folder"]) if Path(base["folder"]).is_dir() else locate(base["name"])
     if fingerprint(folder) != base["fingerprint"]:
@@ -119,8 +116,6 @@ def _base_folder(base: dict[str, str], folder: Path | None) -> Path:
 
 def fingerprint(model: Path) -> str:
     """Changes when the weights of a model folder do, wherever the folder lies."""
-    import xxhash
-
     digest = xxhash.xxh3_128()
     for path in sorted(model.glob("model*.safetensors")):
         with path.open("rb") as file:

@@ -1,7 +1,6 @@
 """`papagan pretrain` and `papagan sft`."""
 
 import logging
-import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from papagan.errors import PapaganError, needs_extra
+from papagan_training.train.launch import launch, launched
 
 if TYPE_CHECKING:
     from papagan_training.train.job import Job
@@ -21,6 +21,7 @@ Assignments = Annotated[
 Rate = Annotated[float | None, typer.Option("--lr", help="The peak learning rate. [default: by the model's width]")]
 Keep = Annotated[int | None, typer.Option(help="Checkpoints to keep beside the best. [default: 2]")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N. [default: auto]")]
+Processes = Annotated[int, typer.Option(min=1, help="Train in so many processes on this machine, one for each GPU.")]
 TensorBoard = Annotated[bool, typer.Option("--tensorboard", help="Also log to RUN/tensorboard.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print parameters, memory, steps and expected time, and stop.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -38,6 +39,7 @@ def pretrain(
     lr: Rate = None,
     keep: Keep = None,
     device: Device = None,
+    processes: Processes = 1,
     assignments: Assignments = None,
     tensorboard: TensorBoard = False,
     dry_run: DryRun = False,
@@ -50,6 +52,7 @@ def pretrain(
 
         options = {"init": init, "steps": steps, "epochs": epochs} | _common(lr, keep, device, tensorboard)
         settings = load_settings(PretrainSettings, config, assignments or [], options)
+        _hand_over(processes)
         from papagan_training.train.pretrain import pretrain_job
 
         job = pretrain_job(shards, settings)
@@ -70,6 +73,7 @@ def sft(
     config: Annotated[str | None, typer.Option(help="A YAML file of settings.")] = None,
     keep: Keep = None,
     device: Device = None,
+    processes: Processes = 1,
     assignments: Assignments = None,
     tensorboard: TensorBoard = False,
     dry_run: DryRun = False,
@@ -85,6 +89,7 @@ def sft(
         settings = load_settings(
             SftSettings, config, assignments or [], options | _common(lr, keep, device, tensorboard)
         )
+        _hand_over(processes)
         from papagan_training.train.sft import sft_job
 
         job = sft_job(model, data, settings, out)
@@ -92,7 +97,13 @@ def sft(
 
 
 def _first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+    return launched()[0] == 0
+
+
+def _hand_over(processes: int) -> None:
+    """The settings are sound, so this same command may now run in several processes."""
+    if processes > 1 and launched()[1] == 1:
+        raise typer.Exit(launch(sys.argv[1:], processes))
 
 
 def _begin(out: Path | None, dry_run: bool) -> None:

@@ -13,6 +13,7 @@ from papagan.checkpoint.assets import Assets
 from papagan.checkpoint.folder import read_weights
 from papagan.checkpoint.hf_config import read_config
 from papagan.checkpoint.locate import is_gguf, locate
+from papagan.checkpoint.names import part_of
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.model import Papagan
@@ -64,15 +65,10 @@ def locate_trainable(model: str) -> Path:
     return locate(model)
 
 
-def unit_of(name: str) -> str:
-    """The block, or else the module, that holds a parameter."""
-    return ".".join(name.split(".")[: 2 if name.startswith("blocks.") else 1])
-
-
 def random_weights(config: PapaganConfig, seed: int, names: Container[str]) -> Iterator[tuple[str, Tensor]]:
     """A new model, one block in memory at a time. Each has its own seed, so every layout starts from the same model."""
     model = Papagan.skeleton(config)
-    for unit in dict.fromkeys(unit_of(name) for name in model.state_dict() if name in names):
+    for unit in dict.fromkeys(part_of(name) for name in model.state_dict() if name in names):
         module = model.get_submodule(unit).to_empty(device="cpu")
         torch.manual_seed(zlib.crc32(f"{seed} {unit}".encode()))
         model.reset_parameters()

@@ -17,7 +17,7 @@ def data_processes(parallel: Parallel, config: PapaganConfig, processes: int) ->
     if processes % (needed := parallel.pipeline * parallel.tensor * parallel.replicas):
         raise PapaganError(
             f"This layout (pipeline {parallel.pipeline}, tensor {parallel.tensor}, replicas {parallel.replicas}) needs "
-            f"a multiple of {needed} processes, not {processes}. Start them with torchrun --nproc-per-node."
+            f"a multiple of {needed} processes, not {processes}. Start them with --processes, or torchrun."
         )
     if parallel.pipeline > config.layers:
         raise PapaganError(f"{config.layers} layers cannot fill a pipeline of {parallel.pipeline} stages.")

@@ -5,12 +5,16 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from papagan.model import Papagan, causal_attention
 from papagan_training.train.data import IGNORED
 from papagan_training.train.loss import head_loss
 from papagan_training.train.tuning import head_rows
+
+# Not cuDNN's attention, which torch prefers on some GPUs: it builds a kernel for each new length.
+_FOR_ANY_LENGTH = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Learner(nn.Module):
@@ -45,7 +49,8 @@ def _attention(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 def _attention_apart(lengths: Sequence[int], layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Conversations lie end to end without padding, and each attends to itself alone."""
     parts = zip(*(x.split(list(lengths), dim=1) for x in (q, k, v)), strict=True)
-    return torch.cat([_attention(layer, *part) for part in parts], dim=1)
+    with sdpa_kernel(_FOR_ANY_LENGTH):
+        return torch.cat([_attention(layer, *part) for part in parts], dim=1)
 
 
 def prepare_block(block: nn.Module, *, recompute: bool, compiled: bool) -> None:

@@ -3,7 +3,6 @@
 import gc
 import logging
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,7 @@ from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
 from papagan_training.train.checkpoints import Checkpoint, best_checkpoint, list_checkpoints
 from papagan_training.train.job import Job, Result
+from papagan_training.train.launch import on_stop_signals
 from papagan_training.train.plan import Plan, make_plan, prepare_processor
 from papagan_training.train.report import Report, describe_plan, plot_curves
 from papagan_training.train.run_folder import RESULT, claim, export, prune, save_checkpoint
@@ -73,7 +73,7 @@ def plan_job(job: Job) -> tuple[Plan, World]:
 def train(job: Job, out: Path) -> Result:
     """Start the job in `out`, or go on with it there, and export its best checkpoint. Every process calls this."""
     plan, world = plan_job(job)
-    with ExitStack() as stack, _explaining(out):
+    with ExitStack() as stack, _explaining(out, plan):
         with world.together():
             if world.first:
                 stack.enter_context(claim(out, job))
@@ -181,8 +181,8 @@ def _say(world: World, text: str) -> None:
 
 
 @contextmanager
-def _explaining(out: Path) -> Iterator[None]:
-    """Say what is left, and what to do, when the numbers, the memory or the disk give out."""
+def _explaining(out: Path, plan: Plan) -> Iterator[None]:
+    """Say what is left, and what to do, when the numbers, the memory, the compiler or the disk give out."""
 
     def left() -> str:
         found = list_checkpoints(out)
@@ -191,10 +191,16 @@ def _explaining(out: Path) -> Iterator[None]:
     try:
         yield
     except Diverged as error:
-        raise Diverged(f"{error} {left()} Start a new run with a lower --lr.") from None
+        wider = "Some models overflow float16: try --set precision=float32. " * (plan.precision == "float16")
+        raise Diverged(f"{error} {left()} {wider}If the loss was rising, start a new run with a lower --lr.") from None
     except torch.OutOfMemoryError:
         advice = "Run again with --set activation_checkpointing=true, a smaller micro_batch_tokens, or more devices."
         raise PapaganError(f"The device ran out of memory. {left()} {advice}") from None
+    except RuntimeError as error:
+        if not (plan.compile and isinstance(error, torch._dynamo.exc.TorchDynamoException)):
+            raise
+        cause = str(error).strip().partition("\n\n")[0]
+        raise PapaganError(f"torch.compile failed: {cause}\nRun again with --set compile=false.") from None
     except (OSError, SafetensorError) as error:
         if not out.is_dir():
             raise
@@ -208,17 +214,12 @@ def _catching_signals() -> Iterator[list[int]]:
     caught: list[int] = []
     when: list[float] = []
 
-    def note(number: int, _: object) -> None:
-        # torchrun passes on the terminal's Ctrl-C, so its workers get two for one.
+    def note(number: int) -> None:
+        # A launcher passes on the terminal's Ctrl-C, so its processes get two for one.
         if number == signal.SIGINT and caught and time.monotonic() - when[0] > 1:
             raise KeyboardInterrupt
         caught.append(number)
         when.append(time.monotonic())
 
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with on_stop_signals(note):
         yield caught
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

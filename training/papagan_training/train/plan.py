@@ -3,9 +3,11 @@
 import ctypes
 import os
 import platform
+import re
 import time
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 
 import torch
 
@@ -18,7 +20,7 @@ from papagan_training.train.layout import data_processes
 from papagan_training.train.loss import SLICE_LOGITS
 from papagan_training.train.world import World
 
-# Dense 16-bit TFLOP/s from NVIDIA's data sheets. The first name that the device's name holds counts.
+# Dense 16-bit TFLOP/s from NVIDIA's data sheets. The first that a device's name holds counts.
 _PEAKS = {
     **{"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312},
     **{"L40S": 362, "L40": 181, "L4": 121, "V100": 125, "Tesla T4": 65},
@@ -66,7 +68,7 @@ def make_plan(job: Job, world: World) -> Plan:
     if job.tuning:
         job.tuning.apply(model)
     trainable = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
-    compiled = device.type == "cuda" and job.kind == "pretrain" if settings.compile is None else settings.compile
+    compiled = job.kind == "pretrain" and _has_triton(device) if settings.compile is None else settings.compile
     room = world.least(_room(world))
     fixed = _fixed_memory(job, world, dtype, parameters, trainable)
     spare = room * _USABLE_MEMORY - fixed
@@ -111,8 +113,14 @@ def _precision(name: str, device: torch.device) -> torch.dtype:
     return getattr(torch, name)
 
 
+def _has_triton(device: torch.device) -> bool:
+    """torch.compile refuses GPUs before Volta, such as the P100."""
+    return device.type == "cuda" and bool(find_spec("triton")) and torch.cuda.get_device_capability(device) >= (7, 0)
+
+
 def _room(world: World) -> int:
     if world.device.type == "cuda":
+        torch.cuda.empty_cache()  # or what an earlier run in this process has freed would count as taken
         return torch.cuda.mem_get_info(world.device)[0]
     if world.device.type == "mps":
         return torch.mps.recommended_max_memory()
@@ -159,20 +167,29 @@ def _flops_per_token(job: Job, parameters: int) -> float:
     return (4 if job.tuning else 6) * used + 12 * config.layers * config.heads * config.head_dim * job.data.typical
 
 
+def rated_flops(gpu: str) -> float | None:
+    return next((peak * 1e12 for known, peak in _PEAKS.items() if re.search(rf"{known}(?!\d)", gpu)), None)
+
+
 @cache
 def _peak_flops(device: torch.device, dtype: torch.dtype, threads: int) -> float:
-    """A known GPU's rating, or else the best of a few large products."""
-    if device.type == "cuda" and dtype != torch.float32:
-        name = torch.cuda.get_device_name(device)
-        if rating := next((peak for known, peak in _PEAKS.items() if known in name), None):
-            return rating * 1e12
-    size = 4096 if device.type != "cpu" else 768 if dtype == torch.float32 or has_bfloat16(device) else 64
-    x, times = torch.ones(size, size, dtype=dtype, device=device), []
-    for _ in range(6):
-        start = time.perf_counter()
-        (x @ x)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    return 2 * size**3 / min(times)
+    """A known GPU's rating, or else the best of some timed products."""
+    if device.type == "cuda" and dtype != torch.float32 and (rated := rated_flops(torch.cuda.get_device_name(device))):
+        return rated
+    if device.type != "cpu":
+        tries = {4096: 6}
+    elif dtype == torch.float32 or has_bfloat16(device):
+        tries = {256: 60, 768: 6}  # on a busy machine, only a product shorter than a time slice runs undisturbed
+    else:
+        tries = {64: 6}  # emulated, and very slow
+    best = 0.0
+    for size, count in tries.items():
+        x = torch.ones(size, size, dtype=dtype, device=device)
+        for _ in range(count):
+            start = time.perf_counter()
+            (x @ x)[0, 0].item()
+            best = max(best, 2 * size**3 / (time.perf_counter() - start))
+    return best
 
 
 def prepare_processor(threads: int | None) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from papagan.checkpoint.assets import write_assets
-from papagan.checkpoint.folder import save_model
+from papagan.checkpoint.source import write_folder
 from papagan.errors import PapaganError
 from papagan.files import PARTIAL_SUFFIX, read_json, write_aside, write_json
 from papagan.model.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
@@ -23,9 +23,9 @@ from papagan_training.train.checkpoints import (
     Checkpoint,
     best_checkpoint,
     check_format,
+    checkpoint_source,
     is_run,
     list_checkpoints,
-    load_checkpoint,
 )
 from papagan_training.train.job import Job
 from papagan_training.train.optim import decay_start, warmup_steps
@@ -165,6 +165,5 @@ def export(run: Path, job: Job, best: Checkpoint) -> None:
     with suppress(OSError):
         (run / "model").rmdir()
     if not (run / "model").exists():
-        base = job.start if job.tuning else None
-        config, weights, _ = load_checkpoint(best.path, base)
-        save_model(run / "model", config, weights, job.assets)
+        with write_aside(run / "model") as draft:
+            write_folder(draft, checkpoint_source(best.path, job.start))

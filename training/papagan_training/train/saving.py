@@ -5,15 +5,14 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
 from torch import Tensor
 
-from papagan.checkpoint.folder import INDEX, read_weights, write_description
-from papagan.checkpoint.names import stored_name, to_stored
+from papagan.checkpoint.folder import read_weights, write_description
+from papagan.checkpoint.names import part_of, stored_name, to_stored
+from papagan.checkpoint.tensor_files import INDEX, open_tensors, save_tensors
 from papagan.files import write_json
 from papagan.model import Papagan
-from papagan_training.train.job import unit_of
 from papagan_training.train.trainer import Diverged, Trainer
 from papagan_training.train.world import local, local_part, whole
 
@@ -24,18 +23,18 @@ def write_state(trainer: Trainer, folder: Path) -> None:
     if world.sum(sum((~local(weight).isfinite()).any() for weight in trainer.weights.values()))[0]:
         raise Diverged("A weight is not a finite number.")
     model = Papagan.skeleton(job.config).state_dict()
-    units = ["adapter"] if job.tuning else list(dict.fromkeys(map(unit_of, model)))
+    units = ["adapter"] if job.tuning else list(dict.fromkeys(map(part_of, model)))
     files = {unit: f"{n:05}-of-{len(units):05}.safetensors" for n, unit in enumerate(units, 1)}
     held: dict[str, list[str]] = {}
     for name in filter(layout.saves, trainer.weights):
-        held.setdefault("adapter" if job.tuning else unit_of(name), []).append(name)
+        held.setdefault("adapter" if job.tuning else part_of(name), []).append(name)
 
     def write(unit: str, weights: dict[str, Tensor], moments: dict[str, Tensor]) -> None:
         if job.tuning:
             job.tuning.write(folder, layout.model, weights)
         else:
-            save_file(dict(to_stored(job.config, weights)), folder / f"model-{files[unit]}", {"format": "pt"})
-        save_file(moments, folder / f"optimizer-{files[unit]}")
+            save_tensors(folder / f"model-{files[unit]}", dict(to_stored(job.config, weights)))
+        save_tensors(folder / f"optimizer-{files[unit]}", moments)
 
     with world.together():
         failure, pending = None, None
@@ -53,7 +52,7 @@ def write_state(trainer: Trainer, folder: Path) -> None:
         if world.first:
             write_description(folder, job.config, torch.float32, job.assets)
         if world.first and not job.tuning:
-            places = {stored_name(job.config, name): f"model-{files[unit_of(name)]}" for name in model}
+            places = {stored_name(job.config, name): f"model-{files[part_of(name)]}" for name in model}
             size = sum(tensor.nbytes for tensor in model.values())
             write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": places})
 
@@ -67,7 +66,7 @@ def _moments(trainer: Trainer, names: list[str]) -> Iterable[tuple[str, Tensor]]
 
 def _gather(tensors: Iterable[tuple[str, Tensor]], keep: bool) -> dict[str, Tensor]:
     gathered = ((name, whole(tensor.detach())) for name, tensor in tensors)
-    return {name: tensor.cpu().contiguous() for name, tensor in gathered if keep}
+    return {name: tensor.cpu() for name, tensor in gathered if keep}
 
 
 def _failure_of(write: Callable[[], None]) -> Exception | None:
@@ -88,7 +87,7 @@ def read_state(trainer: Trainer, folder: Path) -> None:
         for weight in group["params"]
     }
     for path in sorted(folder.glob("optimizer-*.safetensors")):
-        with safe_open(path, "pt") as file:
+        with open_tensors(path) as file:
             for entry in file.keys():  # noqa: SIM118 (not a dict)
                 name, key = entry.split("/")
                 if (weight := trainer.weights.get(name)) is None:

@@ -19,11 +19,15 @@ LENGTHS = ("steps", "tokens", "epochs")
 
 def _number(value: Any) -> Any:
     """YAML reads 25e9 as text, and pydantic would take `true` for 1."""
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
+    if not isinstance(value, str | bool):
+        return value
     with suppress(ValueError):
-        return float(value) if isinstance(value, str) else value
-    return value
+        return float(str(value))
+    raise ValueError("should be a number such as 16, 0.5 or 1e-3")
+
+
+def _words(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
@@ -32,6 +36,7 @@ Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
+Target = Literal["q", "k", "v", "o", "gate", "up", "down"]
 
 
 class Section(BaseModel):
@@ -84,7 +89,7 @@ class Training(Section):
     checkpoints: Checkpoints = Checkpoints()
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    compile: bool | None = None  # None: when pretraining on CUDA
+    compile: bool | None = None  # None: when pretraining on a GPU that Triton supports
     activation_checkpointing: bool | None = None  # None: if one sequence would not fit otherwise
     micro_batch_tokens: Count | None = None  # None: what fits
     threads: Count | None = None
@@ -147,9 +152,7 @@ class Lora(Section):
     rank: Count = 16
     alpha: Positive | None = None  # None: twice the rank
     dropout: Fraction = 0.0
-    targets: tuple[Literal["q", "k", "v", "o", "gate", "up", "down"], ...] = Field(
-        default=("q", "k", "v", "o"), min_length=1
-    )
+    targets: Annotated[tuple[Target, ...], Field(min_length=1), BeforeValidator(_words)] = ("q", "k", "v", "o")
 
 
 class SftOptimizer(Optimizer):
@@ -201,15 +204,15 @@ def load_settings(
         values = {"preset": source}
     elif source is not None:
         if not Path(source).expanduser().is_file():
-            presets = f", nor one of the presets: {', '.join(PRESETS)}" if kind is PretrainSettings else ""
-            raise PapaganError(f"{source} is not a YAML file{presets}.")
+            presets = f", and it is none of the presets: {', '.join(PRESETS)}" if kind is PretrainSettings else ""
+            raise PapaganError(f"There is no settings file {source}{presets}.")
         values = read_yaml(Path(source).expanduser())
     pairs = [parse_assignment(text) for text in assignments]
     pairs += [(key, value) for key, value in (options or {}).items() if value is not None]
     overrides: dict[str, Any] = {}
     for key, value in pairs:
         # The names of sources may hold dots.
-        for part in reversed(key.split(".", 1)):
+        for part in reversed(key.split(".", 2 if key.startswith("replay.weights.") else 1)):
             value = {part: value}
         overrides = merge(overrides, value)
     try:
@@ -239,7 +242,7 @@ class _Loader(yaml.SafeLoader):
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = yaml.load(read_text(path), _Loader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise PapaganError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict | None):
         raise PapaganError(f"{path} should hold settings as `key: value` lines.")

@@ -1,4 +1,4 @@
-"""The processes of a run: one, or all that `torchrun` started."""
+"""The processes of a run: one, or all that `--processes` or torchrun started."""
 
 import atexit
 import os
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from papagan.devices import pick_device
 from papagan.errors import PapaganError
+from papagan_training.train.launch import RENDEZVOUS, launched
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,13 @@ class World:
             raise PapaganError("Another process of this run failed. Its message names the cause.")
 
 
-def launched() -> tuple[int, int]:
-    """This process's rank and the number of processes, from torchrun's variables."""
-    return int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-
-
 def join(device_name: str) -> World:
     device, (rank, size) = pick_device(device_name), launched()
     if size > 1 and device.type == "mps":
         raise PapaganError("Apple's GPU cannot be shared by several processes. Run one, or give --device cpu.")
     if size > 1 and device.type == "cuda":
         if (index := int(os.environ.get("LOCAL_RANK", "0"))) >= (count := torch.cuda.device_count()):
-            raise PapaganError(f"This machine has {count} GPUs, so torchrun's --nproc-per-node can be {count} at most.")
+            raise PapaganError(f"This machine has {count} GPUs, so it can run {count} processes at most.")
         device = torch.device("cuda", index)
     if device.type == "cuda":
         device = torch.device("cuda", device.index or 0)
@@ -69,7 +65,7 @@ def join(device_name: str) -> World:
     if size > 1 and not dist.is_initialized():
         # The others wait while the first process exports, which takes long for a large model on a slow disk.
         backend, bound = ("nccl", device) if device.type == "cuda" else ("gloo", None)
-        dist.init_process_group(backend, timeout=timedelta(hours=1), device_id=bound)
+        dist.init_process_group(backend, os.environ.get(RENDEZVOUS), timedelta(hours=1), size, rank, device_id=bound)
         atexit.register(dist.destroy_process_group)
     return World(device, rank, size)
 

@@ -1,24 +1,24 @@
-"""A model that is read a tensor at a time, and what can be done with it in little memory: write it, and score text."""
+"""A model that is read a tensor at a time, and what that allows in little memory: merge, cast, write and score."""
 
-import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 
 from papagan.checkpoint.assets import Assets, read_assets
-from papagan.checkpoint.folder import INDEX, WEIGHTS, read_weights, write_description
+from papagan.checkpoint.folder import read_weights, write_description
 from papagan.checkpoint.hf_config import read_config
 from papagan.checkpoint.importer import NOTES
-from papagan.checkpoint.names import to_stored
+from papagan.checkpoint.names import part_of, to_stored
+from papagan.checkpoint.tensor_files import INDEX, WEIGHTS, save_tensors
 from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.files import write_json
 from papagan.model import Papagan, causal_attention
+from papagan.model.lora import read_adapter
 from papagan.model.rope import rotation
 
 SHARD_BYTES = 2**30
@@ -32,19 +32,31 @@ class Source:
     notes: tuple[str, ...] = ()  # what was inferred on the way, for the user
 
 
-def folder_source(folder: Path, chat_template: str | None = None) -> Source:
+def folder_source(folder: Path) -> Source:
     config = read_config(folder)
-    return Source(config, read_assets(folder, chat_template), lambda: read_weights(folder, config))
+    return Source(config, read_assets(folder), lambda: read_weights(folder, config))
+
+
+def cast(source: Source, dtype: torch.dtype) -> Source:
+    return replace(source, weights=lambda: ((name, tensor.to(dtype)) for name, tensor in source.weights()))
+
+
+def merged(source: Source, folder: Path) -> Source:
+    """With the peft adapter in `folder`. The weights that it changes come in float32."""
+    adapter = read_adapter(folder, source.config)
+    untie = source.config.tied and adapter.unties(next(source.weights())[1])
+
+    def weights() -> Iterator[tuple[str, Tensor]]:
+        yield from ((name, adapter.apply(name, tensor)) for name, tensor in source.weights())
+        if untie:
+            yield "head.weight", adapter.apply("head.weight", next(source.weights())[1])
+
+    return replace(source, config=replace(source.config, tied=False) if untie else source.config, weights=weights)
 
 
 def by_part(source: Source) -> Iterator[tuple[str, dict[str, Tensor]]]:
     """The weights of `embed`, of each block, of `norm` and of `head`, in turn."""
-
-    def part(weight: tuple[str, Tensor]) -> str:
-        steps = weight[0].split(".")
-        return ".".join(steps[:2]) if steps[0] == "blocks" else steps[0]
-
-    return ((name, dict(weights)) for name, weights in groupby(source.weights(), part))
+    return ((part, dict(weights)) for part, weights in groupby(source.weights(), lambda weight: part_of(weight[0])))
 
 
 def write_folder(folder: Path, source: Source) -> None:
@@ -52,7 +64,7 @@ def write_folder(folder: Path, source: Source) -> None:
     folder.mkdir()
     shards: list[list[str]] = []
     for number, shard in enumerate(_shards(source)):
-        save_file(shard, folder / f"{number}.shard", metadata={"format": "pt"})
+        save_tensors(folder / f"{number}.shard", shard)
         shards.append(list(shard))
         shard.clear()
     names = [f"model-{n + 1:05}-of-{len(shards):05}.safetensors" for n in range(len(shards))]
@@ -63,8 +75,6 @@ def write_folder(folder: Path, source: Source) -> None:
         size = sum((folder / name).stat().st_size for name in names)
         write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": places})
     write_description(folder, source.config, next(source.weights())[1].dtype, source.assets)
-    for path in folder.glob("*.safetensors"):  # which the library leaves readable by their owner alone
-        shutil.copymode(folder / "config.json", path)
     if source.notes:
         write_json(folder / NOTES, {"notes": source.notes})
     _check(folder, source)
