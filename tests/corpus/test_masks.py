@@ -25,7 +25,7 @@ IN_BOTH = {
         ),
         *("‹010-1234-5678›로", "전화는‹01012345678›입니다", "‹02-123-4567›", "‹(031) 123-4567›", "‹02)1234-5678›"),
         *("‹+82 10-1234-5678›", "‹010.1234.5678›", "‹010 1234 5678›", "고객센터 ‹1588-1234›", "‹+49 30 12345678›"),
-        *("Tel: ‹345 67 89›", "‹0532 123 45 67› 7/24", "no 12 ‹0532 123 45 67›"),
+        *("Tel: ‹345 67 89›", "‹0532 123 45 67› 7/24", "no 12 ‹0532 123 45 67›", "‹(0212) 345 67 890533 765 43 21›"),
     ],
     "rrn": [
         *("‹10000000146›", "TC:‹10000000146›'dır", "‹100 000 001 46›", "T.C. KİMLİK NO: ‹12345678901›"),
@@ -134,3 +134,16 @@ def test_metadata_is_masked_at_any_depth_and_counted():
         "ham": None,
     }
     assert mask.counts == Counter(email=1, rrn=1, tel=1)
+
+
+def test_a_fields_name_labels_it_and_markup_hides_nothing():
+    private = {
+        "hesap_no": "1234-5678901",
+        "Tel": [3456789],
+        "a": "ali&#64;ornek.com",
+        "b": "<b>0532</b> 123\u200b45 67",
+    }
+    assert list(MASKERS["tr"].metadata(private).values()) == ["<|acc|>", ["<|tel|>"], "<|email|>", "<|tel|>"]
+    assert MASKERS["tr"].metadata('<a href="mailto:ali@ornek.com">Yaz</a>') == '<a href="mailto:<|email|>">Yaz</a>'
+    harmless = {"id": "1234-5678901", "boyut": 3456789, "başlık": "<b>Çay</b> &#38; süt"}
+    assert MASKERS["tr"].metadata(harmless) == harmless

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from papagan_training.corpus.language import Language, NumberRule, load_shared_masks
+from papagan_training.corpus.repair import repair
 from papagan_training.text import fold
 
 MASKS = {kind: f"<|{kind}|>" for kind in ("tel", "rrn", "acc", "email")}
@@ -31,6 +32,7 @@ _EMAIL = re.compile(
     rf"|(?: @ |@ ){_DOMAIN}(?i:com|net|org|edu|gov|tr|kr)(?![a-z])"
     r"|@(?i:gmail|hotmail|outlook|yahoo|yandex|icloud|naver|daum|hanmail))"
 )
+_MARKUP = re.compile(r"&#|&nbsp|</|[\xad\u200b-\u200f\u2060]")
 _MAX_DEPTH = 32
 
 
@@ -55,22 +57,33 @@ class Masker:
                 self.counts[kind] += 1
         return "".join([*parts, text[done:]]) if parts else text
 
-    def metadata(self, value: Any, depth: int = 0) -> Any:
-        """A masked copy of any value, made of what JSON can hold."""
+    def metadata(self, value: Any, name: str = "", depth: int = 0) -> Any:
+        """A masked copy of any value, made of what JSON can hold. `name` is that of the field it is in."""
         if value is None or isinstance(value, bool):
             return value
         if depth > _MAX_DEPTH or isinstance(value, bytes) or (isinstance(value, float) and not math.isfinite(value)):
             return None
         if isinstance(value, dict):
-            return {self(str(key)): self.metadata(item, depth + 1) for key, item in value.items()}
+            return {self(str(key)): self.metadata(item, str(key), depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.metadata(item, depth + 1) for item in value]
+            return [self.metadata(item, name, depth + 1) for item in value]
         if isinstance(value, float) and not value.is_integer():
             return value
         if isinstance(value, int | float):
             digits = str(int(value))
-            return value if (masked := self(digits)) == digits else masked
-        return self(str(value))
+            return value if (masked := self._field(digits, name)) == digits else masked
+        text = str(value)
+        # A field stays as it came, unless repair brings an identifier to light.
+        if _MARKUP.search(text) and (masked := self._field(mended := repair(text), name)) != mended:
+            return masked
+        return self._field(text, name)
+
+    def _field(self, text: str, name: str) -> str:
+        """A column called `hesap_no` labels its numbers as those words would in a text."""
+        if not _CLUE.search(text):
+            return text
+        label = " ".join(re.findall(r"[^\W\d_]+", name[-40:])) + ": "
+        return self(label + text).removeprefix(label)
 
     def _find(self, text: str) -> list[tuple[int, int, str]]:
         spans = [match.span() for match in _EMAIL.finditer(text)]
@@ -145,6 +158,8 @@ def _luhn(text: str) -> int:
 
 def _tckn(text: str) -> int:
     d = _digits(text)
+    if len(d) != 11:  # A language file's own pattern may match fewer.
+        return 0
     return len(text) if d[9] == (7 * sum(d[0:9:2]) - sum(d[1:8:2])) % 10 and d[10] == sum(d[:10]) % 10 else 0
 
 

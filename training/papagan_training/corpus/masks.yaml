@@ -27,6 +27,8 @@ first:
   # Korean resident numbers have had no check digit since October 2020.
   - {mask: rrn, unless_amount: true, pattern: '\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?: ?- ?\d|\s?[1-8])(?:\d{6}|\*{3,6})'}
   - {mask: rrn, after: '주민|외국인 ?등록', pattern: '\d{6} ?-? ?\d{7}'}
+  # Turkish phones that only markup kept apart.
+  - {mask: tel, pattern: '(?:\(?0 ?\(?[2-58]\d\d\)?[ .-]?\d{3}[ .-]?\d\d[ .-]?\d\d){2,10}'}
   # Turkish phones with 0 or the country code.
   - mask: tel
     unless_amount: true
