@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from papagan.checkpoint.assets import TOKENIZER_FILES
-from papagan.checkpoint.locate import ALIASES, MINI, fetch_if_there
+from papagan.checkpoint.locate import ALIASES, MINI, Repository
 from papagan.errors import PapaganError
 
 
@@ -16,9 +16,12 @@ def find_tokenizer(name: str) -> Path:
         return MINI
     repo = ALIASES.get(name, name)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
+        repository = Repository(repo)
         for file in TOKENIZER_FILES[:2]:
-            if found := fetch_if_there(repo, file):
+            if found := repository.find(file):
                 for other in (*TOKENIZER_FILES, "config.json"):
-                    fetch_if_there(repo, other)
+                    repository.find(other)
                 return found.parent
+        if repository.unreachable:
+            raise repository.lacks("tokenizer")
     raise PapaganError(f"There is no tokenizer at {name}. Give a tokenizer folder, a model folder or a hub id.")
