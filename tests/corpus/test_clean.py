@@ -2,8 +2,10 @@ import gzip
 import inspect
 import json
 import re
+import signal
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 from papagan.cli import build_app
@@ -112,6 +114,34 @@ def test_a_third_language_is_one_file(tmp_path):
     assert [row["text"] for row in rows_of(tmp_path / "out/kept")] == [ENGLISH]
 
 
+def language_file(folder, **changes):
+    settings = yaml.safe_load((language.FOLDER / "languages/tr.yaml").read_text(encoding="utf-8"))
+    (folder / "own.yaml").write_text(yaml.safe_dump(settings | changes), encoding="utf-8")
+    return str(folder / "own.yaml")
+
+
+@pytest.mark.parametrize("terms", ["zırt, pırt", "zırt\npırt\n", "zırt; pırt", ["zırt", "PIRT"]])
+def test_word_lists_as_people_write_them(tmp_path, terms):
+    lang = language_file(tmp_path, code="TR", abuse={"strong": terms})
+    clean(write_rows(tmp_path / "a.jsonl", [prose(1), f"{prose(2)} Pırt."]), tmp_path / "out", lang=lang)
+    assert [row["text"] for row in rows_of(tmp_path / "out/kept")] == [prose(1)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"spam": "bedava, $$$"}, "spam.1 should hold a letter or a digit"),
+        ({"letters": "z-a"}, "letters should be the inside of a character class"),
+        ({"function_word_share": 0}, "function_word_share should be greater than 0"),
+        ({"code": "tr."}, "setting code"),
+        ({"boilerplate": []}, "Did you mean boilerplate_lines"),
+    ],
+)
+def test_a_faulty_language_file_is_refused_by_its_cause(tmp_path, changes, message):
+    with pytest.raises(PapaganError, match=message):
+        language.load_language(language_file(tmp_path, **changes))
+
+
 def test_books_are_split_at_paragraphs_by_their_sources_limits(tmp_path):
     book = prose(1, 80)
     rows = [{"text": book, "source": "kitap"}, prose(2, 80), {"text": "Bugün hava çok güzel.", "source": "ileti"}]
@@ -160,6 +190,17 @@ def test_short_test_items_count_only_as_a_whole(tmp_path):
     assert [row.get("test_items") for row in rows] == list(planted.values())
 
 
+def test_a_table_of_test_items_needs_no_header(tmp_path):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/a.tsv").write_text(f"1\t{QUESTION}\n2\tHaritayı en son kim nerede gördü?\n", encoding="utf-8")
+    source = write_rows(tmp_path / "a.jsonl", [f"{prose(1)} {QUESTION}"])
+    found = clean(source, tmp_path / "out", decontaminate=[str(tmp_path / "tests")])["evaluation"]
+    assert (found["items"], [hit["line"] for hit in found["hit"]]) == (2, [1])
+    (tmp_path / "tests/empty.txt").touch()
+    with pytest.raises(PapaganError, match=r"empty\.txt holds no test item"):
+        clean(source, tmp_path / "out", decontaminate=[str(tmp_path / "tests")])
+
+
 def test_a_hub_data_set_up_to_a_size(tmp_path):
     (tmp_path / "veri").mkdir()
     write_rows(tmp_path / "veri/train.jsonl", [{"text": prose(seed), "url": f"u{seed}"} for seed in range(50)])
@@ -183,6 +224,12 @@ def test_a_hub_data_set_up_to_a_size(tmp_path):
 def test_mistakes_name_their_cause(tmp_path, options, message):
     with pytest.raises(PapaganError, match=message):
         command(write_rows(tmp_path / "a.jsonl", [prose(1)]), "--out", tmp_path / "out", *options)
+
+
+def test_ctrl_c_says_how_to_go_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("papagan_training.corpus.sift.repair", lambda *_: signal.default_int_handler(2, None))
+    result = command(write_rows(tmp_path / "a.jsonl", [prose(1)]), "--out", tmp_path / "out")
+    assert (result.exit_code, result.stderr) == (130, "Stopped. Run the same command to go on.\n")
 
 
 def test_the_command_and_the_settings_have_the_same_defaults():

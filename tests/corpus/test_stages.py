@@ -77,11 +77,11 @@ def test_splitting_loses_nothing_and_cuts_no_mask(parts, most):
     ids=["az", "tk", "uz", "mostly-en", "ko"],
 )
 def test_neighbours_are_not_turkish(text):
-    assert LanguageStage(SETTINGS, TR).objection(Doc(text, "")) is not None
+    assert LanguageStage(SETTINGS, TR).objection(Doc(text)) is not None
 
 
 def test_turkish_in_capitals_is_turkish():
-    assert LanguageStage(SETTINGS, TR).objection(Doc(prose(1).replace("i", "İ").upper(), "")) is None
+    assert LanguageStage(SETTINGS, TR).objection(Doc(prose(1).replace("i", "İ").upper())) is None
 
 
 SENTENCES = [prose(seed, 1) for seed in range(10)]
@@ -101,12 +101,12 @@ BREAKS = {
 
 @pytest.mark.parametrize("rule", BREAKS)
 def test_gopher_rules(rule):
-    assert broken_rule(Doc(BREAKS[rule].strip(), ""), TR, 50) == rule
+    assert broken_rule(Doc(BREAKS[rule].strip()), TR, 50) == rule
 
 
 def test_quality_ranks_prose_over_junk():
     def score(text, language=TR):
-        return Quality(language)(Doc(text, ""))
+        return Quality(language)(Doc(text))
 
     assert 0.9 < score(prose(0)) <= 1
     assert 0.9 < score(prose(0, lang="ko"), KO) <= 1
@@ -130,7 +130,7 @@ def test_quality_ranks_prose_over_junk():
     ids=range(7),
 )
 def test_abuse(language, text, abusive):
-    assert bool(AbuseStage(SETTINGS, language).objection(Doc(text, ""))) == abusive
+    assert bool(AbuseStage(SETTINGS, language).objection(Doc(text))) == abusive
 
 
 def test_minhash_estimates_the_true_similarity():

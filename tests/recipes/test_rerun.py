@@ -91,6 +91,13 @@ def test_what_a_user_wrote_in_the_folder_is_never_lost(home):
     assert (home / "run/superseded/pack-1/notes.txt").read_text(encoding="utf-8") == "benim notum"
 
 
+def test_cleaned_text_that_a_user_edited_is_never_lost(home):
+    part = next((home / "run/clean/kept").iterdir())
+    part.write_bytes(b"mine")
+    assert run(home, until="pack")[0] == "clean"
+    assert (home / "run/superseded/clean-1/kept" / part.name).read_bytes() == b"mine" != part.read_bytes()
+
+
 def test_without_conversations_the_chat_model_is_set_aside_for_a_base_model(home):
     assert run(home, "chat=[]", "samples=['<b>Dün']") == ["samples", "export", "card", "report"]
     assert not (home / "run/sft").exists()

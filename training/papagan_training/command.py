@@ -1,7 +1,10 @@
 """What the training commands have in common: options as typed settings, progress, tables and output folders."""
 
+import fcntl
 import json
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -60,12 +63,38 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, ensure_ascii=False))
 
 
-def is_free(folder: Path) -> bool:
-    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+def require_own(out: Path, marker: str, command: str) -> None:
+    """For a command that resumes: `out` is new, holds only hidden files, or has the `marker` that the command left."""
+    if out.is_file() or (not (out / marker).is_file() and any(each.name[0] != "." for each in out.glob("*"))):
+        raise PapaganError(
+            f"{out} already exists, and `papagan {command}` did not write it. Name a new folder, or remove that one."
+        )
 
 
-def require_free(folder: Path) -> None:
-    if not is_free(folder):
-        raise PapaganError(f"{folder} already exists and holds something else. Name a new folder, or remove that one.")
-    if folder.resolve() == Path.cwd():  # the finished folder takes its place, which would strand the user's shell
-        raise PapaganError("--out cannot be the current folder. Name a new one.")
+@contextmanager
+def hold(out: Path, command: str) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it."""
+    out.mkdir(parents=True, exist_ok=True)
+    with (out / ".lock").open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise PapaganError(f"Another `papagan {command}` is working in {out}.") from None
+        except OSError:  # some network file systems have no locks
+            pass
+        yield
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """On Ctrl-C, say that the work so far is not lost."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command to go on.", file=sys.stderr)
+        raise
+
+
+def check_version(stored: Mapping[str, Any], newest: int, path: Path) -> None:
+    if isinstance(version := stored.get("version"), int) and version > newest:
+        raise PapaganError(f"{path} is in format {version}, from a newer Papağan. Upgrade to use it.")

@@ -4,36 +4,26 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from papagan.files import read_json, write_aside, write_json
-from papagan_training.corpus.document import Hashes
+from papagan_training.corpus.document import Doc, Hashes
 from papagan_training.corpus.duplicates import WIDTH
 from papagan_training.corpus.records import read_records, record_writer
 
 
 class BlockWriter:
-    """Also the exclusion writer of the datatrove filters."""
-
     def __init__(self, folder: Path, write: Callable[[Any], object]) -> None:
         self.folder = folder
         self.counts: Counter[str] = Counter(records=0)
         self.signatures: list[Hashes] = []
         self._write = write
 
-    def write(self, doc: Any, rank: int = 0) -> None:
-        if reason := doc.metadata.pop("filter_reason", None):
-            doc.metadata["stage"], doc.metadata["rule"] = reason.split("/")
+    def write(self, doc: Doc) -> None:
         self._write({"text": doc.text, **doc.metadata})
         self.counts["records"] += 1
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """Each filter enters and leaves; the block is closed by `write_block`."""
 
 
 @contextmanager

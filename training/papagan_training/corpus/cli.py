@@ -44,7 +44,7 @@ def clean(
     as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Repair, filter, deduplicate and mask raw text. Run it again to resume."""
-    from papagan_training.command import from_options, print_json
+    from papagan_training.command import from_options, print_json, resumable
     from papagan_training.corpus.settings import CleanSettings
 
     settings = from_options(
@@ -68,7 +68,8 @@ def clean(
     )
     with needs_extra("train"):
         from papagan_training.corpus.run import clean_corpus
-    report = clean_corpus(settings, out)
+    with resumable():
+        report = clean_corpus(settings, out)
     for row in report["broken_rows"][:_BROKEN_SHOWN]:
         logger.warning("Broken row: %(file)s, line %(line)d: %(reason)s.", row)
     if as_json:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
 from papagan_training.corpus.document import Words
 from papagan_training.readers import ROW_FORMATS, Input, read_documents, read_rows
@@ -31,6 +32,7 @@ def build_index(sources: list[Input], encoding: str, prepare: Callable[[str], st
     entries = [np.empty((0, 4), np.uint64)]
     unsearchable = 0
     for source in sources:
+        before = len(items) + unsearchable
         for file, line, record in _items(source, encoding):
             texts = [(prepare(text), listed) for text, listed in _texts(record, False)]
             fragments = list(_fragments([(Words(text), listed) for text, listed in texts]))
@@ -42,6 +44,8 @@ def build_index(sources: list[Input], encoding: str, prepare: Callable[[str], st
                 entry[:, 0], entry[:, 1:] = hashes, (length, role, len(items))
                 entries.append(entry)
             items.append({"file": prepare(file), "line": line, "text": " | ".join(text for text, _ in texts)[:200]})
+        if len(items) + unsearchable == before:
+            raise PapaganError(f"{source} holds no test item.")
     table = np.concatenate(entries)
     folder.mkdir()
     np.save(folder / "fragments.npy", np.ascontiguousarray(table[table[:, 0].argsort()].T))
@@ -59,7 +63,13 @@ def _items(source: Input, encoding: str) -> Iterator[tuple[str, int, Any]]:
                 if line.strip():
                     yield document.file, document.line + offset, line
         return
+    is_table, sheets = isinstance(source, Path) and file_format(source) in ("csv", "excel"), set()
     for row in read_rows(source, encoding=encoding):
+        if is_table and row.sheet not in sheets:
+            sheets.add(row.sheet)
+            # A table may have no header, and then its first item has been taken for one.
+            if any(len(name.split()) >= ENOUGH for name in row.values):
+                yield row.file, row.line - 1, dict(enumerate(row.values))
         yield from ((row.file, row.line, record) for record in _records(row.values))
 
 

@@ -1,9 +1,10 @@
 """A document on its way through the stages, with the views of its text that they share."""
 
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from datatrove.data import Document
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -38,8 +39,12 @@ class Words:
         return self._ngrams[n - 1]
 
 
-class Doc(Document):
+@dataclass
+class Doc:
     """`metadata` holds the output row's other fields. The views are made when first used, after the last edit."""
+
+    text: str
+    metadata: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def words(self) -> Words:

@@ -6,11 +6,12 @@ from itertools import chain
 from pathlib import Path
 
 from papagan.files import write_aside
-from papagan_training.corpus.plan import InputFile, digest
+from papagan_training.corpus.plan import InputFile
 from papagan_training.corpus.records import read_records, record_writer
 from papagan_training.corpus.settings import CleanSettings
 from papagan_training.readers import BrokenRow, Document, HubDataset, Input
 from papagan_training.readers.documents import documents_and_faults
+from papagan_training.shards.manifest import digest
 
 _PART = 2**26
 
@@ -18,7 +19,7 @@ _PART = 2**26
 def download(
     dataset: HubDataset, settings: CleanSettings, work: Path, advance: Callable[[int], object]
 ) -> list[InputFile]:
-    folder = work / "downloads" / digest(str(dataset), settings.text_field, settings.group_by)
+    folder = work / "downloads" / digest([str(dataset), settings.text_field, settings.group_by])
     if not folder.exists():
         with write_aside(folder) as draft:
             draft.mkdir()

@@ -48,4 +48,4 @@ def joined(blocks: list[Path], partition: int) -> Iterator[Doc]:
             for key, text, metadata in map(json.loads, file.read(end - start).splitlines()):
                 groups.setdefault(key, (metadata, []))[1].append(text)
     for metadata, texts in groups.values():
-        yield Doc("\n\n".join(filter(None, dict.fromkeys(texts))), "", metadata={**metadata, "pieces": len(texts)})
+        yield Doc("\n\n".join(filter(None, dict.fromkeys(texts))), {**metadata, "pieces": len(texts)})

@@ -3,15 +3,40 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from papagan.errors import PapaganError
-from papagan.files import read_text
+from papagan_training.text import words
+from papagan_training.train.settings import explain, read_yaml
 
 FOLDER = Path(__file__).parent
+
+
+def _terms(value: Any) -> Any:
+    """A list as it is, or a text cut at commas, semicolons and line ends."""
+    if isinstance(value, str):
+        return [term.strip() for term in re.split("[,;\n]", value) if term.strip()]
+    return value
+
+
+def _has_a_word(term: str) -> str:
+    if not words(term):  # It would be found between any two words.
+        raise ValueError("should hold a letter or a digit")
+    return term
+
+
+def _character_class(characters: str) -> str:
+    try:
+        re.compile(f"[{characters}]" if characters else "")
+    except re.error as error:
+        raise ValueError(f"should be the inside of a character class ({error.msg})") from None
+    return characters
+
+
+Terms = Annotated[list[Annotated[str, AfterValidator(_has_a_word)]], BeforeValidator(_terms)]
+Letters = Annotated[str, AfterValidator(_character_class)]
 
 
 class _Data(BaseModel):
@@ -43,26 +68,26 @@ class GopherLimits(_Data):
     own_letters: float
     repeated_lines: float
     repeated_line_characters: float = 0.2
-    top_ngrams: dict[int, float]
-    repeated_ngrams: dict[int, float]
+    top_ngrams: dict[PositiveInt, float]
+    repeated_ngrams: dict[PositiveInt, float]
 
 
 class AbuseTerms(_Data):
-    strong: str = ""
-    mild: str = ""
-    harmless: str = ""
+    strong: Terms = []
+    mild: Terms = []
+    harmless: Terms = []
 
 
 class Language(_Data):
-    code: str
-    min_probability: float = 0.6
-    letters: str
-    foreign_letters: str = ""
+    code: Annotated[str, Field(pattern="^[A-Za-z]{2,3}$"), AfterValidator(str.lower)]
+    min_probability: float = Field(0.6, ge=0, le=1)
+    letters: Letters
+    foreign_letters: Letters = ""
     gopher: GopherLimits
-    function_words: str
-    function_word_share: float
-    boilerplate_lines: list[str] = []
-    spam: str = ""
+    function_words: Terms
+    function_word_share: float = Field(gt=0, le=1)
+    boilerplate_lines: list[Annotated[str, Field(min_length=1)]] = []
+    spam: Terms = []
     abuse: AbuseTerms = AbuseTerms()
     numbers: list[NumberRule] = []
 
@@ -73,7 +98,7 @@ Model = TypeVar("Model", bound=_Data)
 def load_language(name: str) -> Language:
     """`name` is a built-in code or the path of a YAML file."""
     built_in = {path.stem: path for path in (FOLDER / "languages").glob("*.yaml")}
-    path = built_in.get(name.lower(), Path(name))
+    path = built_in.get(name.lower(), Path(name).expanduser())
     if not path.is_file():
         raise PapaganError(f"--lang {name} is neither {' nor '.join(sorted(built_in))} nor a language file.")
     return _load(path, Language)
@@ -86,9 +111,6 @@ def load_shared_masks() -> SharedMasks:
 
 def _load(path: Path, model: type[Model]) -> Model:
     try:
-        return model.model_validate(yaml.safe_load(read_text(path)))
-    except yaml.YAMLError as error:
-        raise PapaganError(f"{path} is not valid YAML: {error}") from None
+        return model.model_validate(read_yaml(path))
     except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise PapaganError(f"{path}: {faults}.") from None
+        raise PapaganError(f"{path}: {' '.join(explain(model, fault) for fault in error.errors())}") from None

@@ -17,20 +17,19 @@ _LEAST_TO_UNACCENT = 6
 
 
 class Lexicon:
-    """Terms from comma-separated lists, each list with a weight. `*` at either end of a term stands for any letters.
+    """Terms from several lists, each list with a weight. `*` at either end of a term stands for any letters.
 
     Where terms overlap the earliest and then the longest wins, so one of weight 0 makes an exception to another.
     """
 
-    def __init__(self, *lists: tuple[str, float]) -> None:
-        weights = {
+    def __init__(self, *lists: tuple[list[str], float]) -> None:
+        self._weights = {
             _pattern(spelling): weight
             for terms, weight in lists
-            for term in filter(None, map(str.strip, fold(terms).split(",")))
-            for spelling in _spellings(term)
+            for term in terms
+            for spelling in _spellings(fold(term))
         }
-        self._weights = weights
-        self._search = AhoCorasick(list(weights), MatchKind.LeftmostLongest, implementation=Implementation.DFA)
+        self._search = AhoCorasick(list(self._weights), MatchKind.LeftmostLongest, implementation=Implementation.DFA)
 
     def count(self, text: Words) -> int:
         return len(self._search.find_matches_as_strings(text.spaced))

@@ -1,6 +1,5 @@
 """The `--out` folder: who may write to it, and how a finished run replaces the one before."""
 
-import fcntl
 import json
 import re
 import shutil
@@ -10,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from papagan.errors import PapaganError
-from papagan.files import PARTIAL_SUFFIX, read_json, write_aside, write_json
+from papagan.files import read_json, write_aside, write_json
+from papagan_training.command import hold, require_own
 from papagan_training.readers.inputs import CLEAN_MANIFEST, CLEAN_VERSION, read_clean_manifest
 
 PARTS = ("kept", "dropped")
 _OUR_FILE = re.compile(r"part-\d{6}\.jsonl\.gz")
-_LOCK = ".lock"
 
 
 class Output:
@@ -63,21 +62,10 @@ class Output:
 def open_output(path: Path) -> Iterator[Output]:
     """Take a new or empty folder, or one that `clean` made, and keep other runs out of it."""
     output = Output(path.expanduser().resolve())
-    ours = (output.path / CLEAN_MANIFEST).is_file()
-    if not ours and output.path.exists() and (output.path.is_file() or any(map(_is_foreign, output.path.iterdir()))):
-        raise PapaganError(f"{path} holds something that `papagan clean` did not write. Choose a new or empty --out.")
-    output.path.mkdir(parents=True, exist_ok=True)
-    with (output.path / _LOCK).open("wb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise PapaganError(f"Another `papagan clean` is writing to {path}.") from None
-        except OSError:  # Some cluster file systems have no locks.
-            pass
+    require_own(output.path, CLEAN_MANIFEST, "clean")
+    with hold(output.path, "clean"):
         if not (output.path / CLEAN_MANIFEST).is_file():
+            if output.work.exists():  # the one hidden name that a run would remove
+                raise PapaganError(f"{output.work} was not written by `papagan clean`. Name a new folder.")
             output.mark(finished=False)
         yield output
-
-
-def _is_foreign(path: Path) -> bool:
-    return path.name not in (_LOCK, ".DS_Store") and not (path.name[0] == "." and path.name.endswith(PARTIAL_SUFFIX))

@@ -5,7 +5,6 @@ Both follow from the input alone, so any number of workers gives the same output
 Workers share a batch by *stripes*: each reads all of it, which is cheap, and cleans every nth block.
 """
 
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from papagan_training.corpus.language import Language
 from papagan_training.corpus.settings import PLACEMENT, CleanSettings
 from papagan_training.readers import Input, describe
 from papagan_training.readers.streams import compression, file_format
+from papagan_training.shards.manifest import digest
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 2**20, 2**25
 MAX_PARTITIONS = 2048
@@ -77,21 +77,17 @@ class Plan:
         return self.work / "batches" / batch.key
 
 
-def digest(*parts: object) -> str:
-    return sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]
-
-
 def rules_key(settings: CleanSettings, language: Language, tests: list[Input]) -> str:
     """Everything but the input that decides what becomes of a single document, this code included."""
     package = Path(__file__).parents[1]
     sources = [package / "text.py", *package.glob("readers/*.py"), *package.glob("corpus/*.*")]
     code = [sha256(path.read_bytes()).hexdigest() for path in sorted(sources)]
     chosen = settings.model_dump(exclude={"inputs", "similarity", *PLACEMENT})
-    return digest(code, chosen, language.model_dump(mode="json"), [describe(test) for test in tests])
+    return digest([code, chosen, language.model_dump(mode="json"), [describe(test) for test in tests]])
 
 
 def run_key(rules: str, settings: CleanSettings, inputs: list[Input]) -> str:
-    return digest(rules, settings.similarity, [(str(source), describe(source)) for source in inputs])
+    return digest([rules, settings.similarity, [(str(source), describe(source)) for source in inputs]])
 
 
 def block_size(characters: int) -> int:
@@ -108,7 +104,7 @@ def make_batches(files: list[InputFile], plan: Plan, rules: str) -> list[Batch]:
     batches = []
     for group in _runs(files, plan.block_size):
         inputs = [(file.shown, describe(file.path)) for file in group]
-        key = digest(rules, plan.block_size, plan.partitions, inputs)
+        key = digest([rules, plan.block_size, plan.partitions, inputs])
         batches.append(Batch(key, tuple(group), sum(file.characters for file in group)))
     return batches
 

@@ -20,7 +20,7 @@ class Quality:
     def __init__(self, language: Language) -> None:
         self._usual_share = language.function_word_share
         self._function_words = Lexicon((language.function_words, 1))
-        self._spam = Lexicon((language.spam, 1), ("http, https, www", 0.5))
+        self._spam = Lexicon((language.spam, 1), (["http", "https", "www"], 0.5))
 
     def __call__(self, doc: Doc) -> float:
         """The product of the signals: any one of them can sink a text, and none alone below 0.2."""

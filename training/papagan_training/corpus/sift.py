@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from papagan.files import write_json
 from papagan_training.corpus.blocks import BlockWriter, write_block
@@ -83,11 +82,11 @@ class Sifter:
             place = {"file": self._mask_field(file), "line": item.line}
             if isinstance(item, BrokenRow):
                 detail = self._mask_field(f"sheet {item.sheet}: {item.reason}" if item.sheet else item.reason)
-                block.write(Doc("", "", metadata={**place, "stage": "read", "rule": "broken_row", "detail": detail}))
+                block.write(Doc("", {**place, "stage": "read", "rule": "broken_row", "detail": detail}))
                 continue
             block.counts["characters"] += len(item.text)
             fields = {"source": self._mask_field(item.source), **place, "metadata": self._mask_field(item.metadata)}
-            doc = Doc(self._mask(repair(item.text, self._boilerplate)), "", metadata=fields)
+            doc = Doc(self._mask(repair(item.text, self._boilerplate)), fields)
             if group_by and (key := group_key(item, group_by)) is not None:
                 block.counts["grouped"] += 1
                 pieces.add(key, doc)
@@ -103,15 +102,16 @@ class Sifter:
             yield doc
 
     def judge(self, docs: Iterable[Doc], block: BlockWriter) -> None:
-        stream: Any = self._split(docs, block)
-        for stage in self._stages:
-            stage.exclusion_writer = block
-            stream = stage(stream)
-        for doc in stream:
-            if "duplicates" not in self._plan.settings.skip:
-                block.signatures.append(signature(doc.words, doc.text, block.counts["records"]))
-            if self._tests and (hits := self._tests.hits(doc.words)):
-                doc.metadata["test_items"] = hits
+        for doc in self._split(docs, block):
+            for stage in self._stages:
+                if rule := stage.objection(doc):
+                    doc.metadata |= {"stage": stage.name, "rule": rule}
+                    break
+            else:
+                if "duplicates" not in self._plan.settings.skip:
+                    block.signatures.append(signature(doc.words, doc.text, block.counts["records"]))
+                if self._tests and (hits := self._tests.hits(doc.words)):
+                    doc.metadata["test_items"] = hits
             block.write(doc)
         block.counts.update({f"mask/{kind}": count for kind, count in self._mask.counts.items()})
         self._mask.counts.clear()
@@ -124,4 +124,4 @@ class Sifter:
                 continue
             for part, text in enumerate(split(doc.text, most), 1):
                 block.counts["split"] += part > 1
-                yield Doc(text, "", metadata={**doc.metadata, "part": part})
+                yield Doc(text, {**doc.metadata, "part": part})

@@ -1,11 +1,10 @@
-"""The stages that judge one document at a time, as datatrove filters."""
+"""The stages that judge one document at a time."""
 
 from functools import cache
 from importlib.metadata import distribution
 from typing import Any
 
 import fasttext
-from datatrove.pipeline.filters.base_filter import BaseFilter
 
 from papagan_training.corpus.document import Doc
 from papagan_training.corpus.gopher import broken_rule
@@ -15,21 +14,16 @@ from papagan_training.corpus.quality import Quality
 from papagan_training.corpus.settings import CleanSettings
 
 
-class Stage(BaseFilter):
+class Stage:
     name: str
 
     def __init__(self, settings: CleanSettings, language: Language) -> None:
-        super().__init__()
         self.settings = settings
         self.language = language
 
     def objection(self, doc: Doc) -> str | None:
         """The rule by which the document goes, if there is one."""
         raise NotImplementedError
-
-    def filter(self, doc: Any) -> bool | tuple[bool, str]:
-        rule = self.objection(doc)
-        return True if rule is None else (False, f"{self.name}/{rule}")
 
     def min_chars(self, doc: Doc) -> int:
         return self.settings.limits(doc.metadata["source"])[0]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from papagan.errors import PapaganError
 from papagan.files import read_json
+from papagan_training.command import check_version
 from papagan_training.readers.hub import PREFIX, HubDataset
 from papagan_training.readers.streams import DOCUMENT_FORMATS, file_format, known_suffixes, unknown_format
 
@@ -56,8 +57,7 @@ def describe(source: Input) -> str:
 
 def read_clean_manifest(folder: Path) -> dict[str, object]:
     manifest = read_json(folder / CLEAN_MANIFEST)
-    if manifest.get("version", 0) > CLEAN_VERSION:
-        raise PapaganError(f"{folder} is in format {manifest['version']}, from a newer Papağan. Upgrade to read it.")
+    check_version(manifest, CLEAN_VERSION, folder)
     return manifest
 
 

@@ -42,7 +42,7 @@ def train(
     with needs_extra("train"):
         import yaml
 
-        from papagan_training.command import print_json
+        from papagan_training.command import print_json, resumable
         from papagan_training.recipes.run import look_ahead, run_recipe
         from papagan_training.recipes.settings import load_recipe
 
@@ -57,7 +57,7 @@ def train(
         )
     if out is None:
         raise PapaganError("Name a folder for the run with --out.")
-    with needs_extra("train"):
+    with needs_extra("train"), resumable():
         if dry_run:
             outlook = look_ahead(settings, out, until)
             print_json(asdict(outlook)) if as_json else _print_outlook(outlook)

@@ -13,7 +13,6 @@ from papagan_training.evaluate.store import REPORT
 from papagan_training.readers import ROW_FORMATS
 from papagan_training.readers.streams import file_format
 from papagan_training.recipes.stage import Stage, chosen
-from papagan_training.recipes.workspace import Record
 
 SAMPLE_TOKENS = 200
 
@@ -31,6 +30,7 @@ class _AfterTraining(Stage):
 class Evaluate(Stage):
     name = place = "eval"
     products = (REPORT,)
+    resumes = True
 
     @property
     def wanted(self) -> bool:
@@ -60,9 +60,6 @@ class Evaluate(Stage):
         from papagan_training.evaluate.tasks import build_tasks
 
         build_tasks(self.own.model_copy(update={"limit": 1}), self.space.path)
-
-    def goes_on(self, record: Record | None, needs: dict[str, Any]) -> bool:
-        return True  # it keeps each score under a hash of its model and task
 
     def run(self) -> dict[str, Any]:
         from papagan_training.evaluate.run import evaluate

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from papagan.errors import PapaganError
+from papagan_training.command import check_version
 from papagan_training.convert.settings import ConvertSettings
 from papagan_training.corpus.settings import CleanSettings
 from papagan_training.evaluate.settings import EvalSettings
@@ -129,8 +130,7 @@ def _read(source: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
         raise PapaganError(f"{path} is empty. For a recipe to start from, run: papagan train tiny --show")
     stem = "".join(letter if letter.isalnum() or letter in "._" else "-" for letter in path.stem).lstrip(".-")
     values = {"name": stem[:80] or "model"} | _expand(given, "$here", str(path.parent))
-    if isinstance(version := values.get("version"), int) and version > VERSION:
-        raise PapaganError(f"{path} is in recipe format {version}, from a newer Papağan. Upgrade to run it.")
+    check_version(values, VERSION, path)
     if (parent := values.pop("extends", None)) is None:
         return values
     return _overlay(_read(str(parent), path.parent, [*chain, path]), values)

@@ -24,6 +24,7 @@ class Stage:
     products: ClassVar[tuple[str, ...]] = ("*",)  # the files there that make it finished
     read_later: ClassVar[tuple[str, ...]] = ()  # those that later stages depend on, if not all
     precious: ClassVar[bool] = False  # set aside, never removed, and brought back if its settings return
+    resumes: ClassVar[bool] = False  # its command knows which of the work that it left still holds
     editable: ClassVar[bool] = False  # a user's changes to its files stand until its settings or inputs change
 
     @property
@@ -48,7 +49,7 @@ class Stage:
 
     def goes_on(self, record: Record | None, needs: dict[str, Any]) -> bool:
         """Whether `run` can take over what an earlier run left at `path`."""
-        return False
+        return self.resumes and not (record and self.space.is_edited(record))
 
     def run(self) -> dict[str, Any]:
         """Do the work, and return the figures that the report needs."""

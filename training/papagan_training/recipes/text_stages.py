@@ -10,7 +10,6 @@ from papagan_training.corpus.language import load_language
 from papagan_training.corpus.settings import PLACEMENT
 from papagan_training.readers import read_documents
 from papagan_training.recipes.stage import Stage, chosen
-from papagan_training.recipes.workspace import Record
 from papagan_training.shards.manifest import check_weights, read_manifest
 from papagan_training.shards.pack import pack
 from papagan_training.tokenizer.train import train_tokenizer
@@ -22,6 +21,7 @@ class Clean(Stage):
     name = place = "clean"
     products = ("kept/*", "report.*")
     read_later = ("kept/*",)
+    resumes = True
 
     def settings(self) -> dict[str, Any]:
         if not self.recipe.text:
@@ -30,7 +30,7 @@ class Clean(Stage):
         return chosen(own, {"inputs", *PLACEMENT}) | {
             "text": self.mark(self.inputs(self.recipe.text)),
             "decontaminate": self.mark(self.inputs(own.decontaminate)),
-            "the language's rules": self.mark_file(own.lang) if Path(own.lang).is_file() else None,
+            "the language's rules": self.mark_file(own.lang) if Path(own.lang).expanduser().is_file() else None,
         }
 
     def check(self) -> None:
@@ -40,9 +40,6 @@ class Clean(Stage):
             next(
                 read_documents([each], text_field=own.text_field, encoding=own.encoding, on_broken=lambda _: None), None
             )
-
-    def goes_on(self, record: Record | None, needs: dict[str, Any]) -> bool:
-        return True  # it knows which of its blocks and downloads still hold
 
     def run(self) -> dict[str, Any]:
         from papagan_training.corpus.run import clean_corpus

@@ -1,12 +1,10 @@
 """The `--out` folder of a recipe: what each stage was made from, and where replaced work goes."""
 
-import fcntl
 import hashlib
 import logging
-import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from papagan.errors import PapaganError
 from papagan.files import PARTIAL_SUFFIX, read_json, write_json
-from papagan_training.command import progress
+from papagan_training.command import check_version, hold, progress, require_own
 
 logger = logging.getLogger(__name__)
 
@@ -48,15 +46,11 @@ class Workspace:
         self.state = self._read()
 
     def _read(self) -> State:
+        require_own(self.path, STATE, "train")
         if not (self.path / STATE).is_file():
-            if self.path.is_file() or any(not each.name.startswith(".") for each in self.path.glob("*")):
-                raise PapaganError(
-                    f"{self.path} holds something that `papagan train` did not write. Choose a new or empty --out."
-                )
             return State()
         raw = read_json(self.path / STATE)
-        if isinstance(raw.get("version"), int) and raw["version"] > VERSION:
-            raise PapaganError(f"{self.path} is in format {raw['version']}, from a newer Papağan. Upgrade to use it.")
+        check_version(raw, VERSION, self.path)
         try:
             return State.model_validate(raw)
         except ValidationError as error:
@@ -65,23 +59,13 @@ class Workspace:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Make the folder, and keep other runs out of it."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            with suppress(OSError):  # some network file systems cannot lock
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise PapaganError(f"Another `papagan train` is working in {self.path}.") from None
+        with hold(self.path, "train"):
             known, self.state = self.state.hashes, self._read()  # another run may have ended since the checks
             self.state.hashes = {path: mark for path, mark in known.items() if Path(path).exists()}
             for draft in self.path.glob(f".*{PARTIAL_SUFFIX}"):  # what a killed stage left
                 shutil.rmtree(draft, ignore_errors=True)
             self.save()
             yield
-        finally:
-            os.close(descriptor)
 
     def save(self) -> None:
         write_json(self.path / STATE, self.state.model_dump(mode="json"))
@@ -112,6 +96,10 @@ class Workspace:
         """Whether its files are all there and, unless they may be `changed`, as it wrote them."""
         now = self.listing(self.path / name for name in record.files)
         return now.keys() == record.files.keys() if changed else now == record.files
+
+    def is_edited(self, record: Record) -> bool:
+        """Whether someone has changed one of its files that are still there."""
+        return bool(self.listing(self.path / name for name in record.files).items() - record.files.items())
 
     def discard(self, stage: str, path: Path) -> None:
         """Remove what can be made again, unless someone has changed or added to it."""

@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.tokenizer import Tokenizer
+from papagan_training.command import check_version
 
 MANIFEST = "manifest.json"
 FORMAT = "papagan-shards"
@@ -71,8 +72,7 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file() or (raw := read_json(path)).get("format") != FORMAT:
         raise PapaganError(f"{folder} is not a folder of token shards. Make one with `papagan pack`.")
-    if isinstance(raw.get("version"), int) and raw["version"] > VERSION:
-        raise PapaganError(f"{folder} is in shard format {raw['version']}, from a newer Papağan. Upgrade to read it.")
+    check_version(raw, VERSION, folder)
     try:
         return Manifest.model_validate(raw)
     except ValidationError as error:

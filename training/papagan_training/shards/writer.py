@@ -11,9 +11,8 @@ import numpy as np
 
 from papagan.checkpoint.assets import TOKENIZER_FILES
 from papagan.errors import PapaganError
-from papagan.files import write_aside, write_json
+from papagan.files import require_free, write_aside, write_json
 from papagan.tokenizer import Tokenizer, clean_text, load_tokenizer
-from papagan_training.command import require_free
 from papagan_training.shards.manifest import (
     MANIFEST,
     Manifest,

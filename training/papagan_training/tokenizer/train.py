@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ByteSize, ConfigDict, Field
 
 from papagan.errors import PapaganError
-from papagan.files import read_json, write_aside, write_json
+from papagan.files import read_json, require_free, write_aside, write_json
 from papagan.tokenizer import load_tokenizer
-from papagan_training.command import progress, require_free
+from papagan_training.command import progress
 from papagan_training.readers import describe, expand_inputs
 from papagan_training.shards.manifest import check_weights, digest
 from papagan_training.tokenizer.sample import take_sample
