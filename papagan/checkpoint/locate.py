@@ -91,16 +91,18 @@ class Repository:
             path = Path(hf_hub_download(self.name, file, revision=self._commit, local_files_only=self.unreachable))
         except errors.RemoteEntryNotFoundError:
             return None
-        except errors.LocalEntryNotFoundError:  # after the library's own retries
-            self.unreachable = True
+        except errors.LocalEntryNotFoundError as error:  # after the library's own retries
+            # A mirror's 404 lacks the hub's error code, so the library reports it as it does an outage.
+            cause = error.__cause__
+            self.unreachable = not (isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404)
             return None
         except errors.GatedRepoError:
             message = f"{self.name} is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
         except errors.RepositoryNotFoundError:
             message = f"{self.name} is no local folder and no model on the hub. If it is private, set HF_TOKEN."
         except (errors.HTTPError, errors.HFValidationError) as error:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
-            message = f"Could not fetch {file} of {self.name}: {cause}. Check the name and HF_TOKEN, or try again."
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            message = f"Could not fetch {file} of {self.name}: {reason}. Check the name and HF_TOKEN, or try again."
         else:
             self._commit = path.parents[file.count("/")].name
             return path

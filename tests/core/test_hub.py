@@ -72,6 +72,11 @@ def test_an_outage_does_not_pass_for_a_model_without_a_template(hub):
     assert (fetch("me/model") / "chat_template.jinja").exists()
 
 
+def test_a_mirrors_bare_404_is_no_outage(hub):
+    hub.answer = lambda name: name not in FILES and (404, "")
+    assert {path.name for path in fetch("me/model").iterdir()} == set(FILES)
+
+
 def test_all_files_come_from_one_commit(hub):
     hub.answer = lambda name: None if name == "config.json" else setattr(hub, "main", "b" * 40)
     found = {path.name: path.read_text(encoding="utf-8") for path in fetch("me/model").iterdir()}
