@@ -15,7 +15,7 @@ def open_backend(path: Path, options: Options, assets: Assets) -> "Backend":
     if path.is_dir():
         from papagan.backends.torch.backend import TorchBackend
 
-        return TorchBackend(path, options, assets.tokenizer.vocab_size)
+        return TorchBackend(path, options, assets.tokenizer)
     from papagan.backends.llamacpp import LlamaCppBackend
 
     return LlamaCppBackend(path, options, assets.tokenizer.vocab_size)

@@ -29,8 +29,9 @@ class LlamaCppBackend:
     def __init__(self, path: Path, options: Options, tokenizer_size: int) -> None:
         if options.max_sequences > _MAX_SEQUENCES:
             raise PapaganError(f"llama.cpp runs at most {_MAX_SEQUENCES} sequences. Lower --max-sequences.")
-        if options.dtype != "auto":
-            raise PapaganError("A GGUF runs in the type that it was written in. Leave --dtype out.")
+        if options.dtype != "auto" or options.quantize:
+            option = "--quantize" if options.quantize else "--dtype"
+            raise PapaganError(f"A GGUF runs in the type that it was written in. Leave {option} out.")
         gpu = _pick_gpu(options.device)
         torch.set_num_threads(1)  # torch only samples here, and its idle threads would spin on llama.cpp's cores
         with ExitStack() as stack:

@@ -8,17 +8,21 @@ from torch import Tensor
 
 from papagan.backends.capacity import choose_context, choose_pages
 from papagan.backends.torch.attention import Cache
+from papagan.backends.torch.calibration import Watched, to_int8
 from papagan.backends.torch.fused import FusedModel
-from papagan.backends.torch.projection import Projection, cpu_projection, packs_float16
+from papagan.backends.torch.int8 import int8_projection
+from papagan.backends.torch.projection import Projection, cpu_projection, has_fbgemm
 from papagan.backends.torch.runner import Runner
 from papagan.checkpoint.folder import read_weights
 from papagan.checkpoint.hf_config import read_config
+from papagan.config import PapaganConfig
 from papagan.devices import describe_device, has_bfloat16, pick_device, usable_cores
 from papagan.engine.backend import Limits, Span
 from papagan.engine.pages import PAGE, PageTable
 from papagan.engine.request import EngineInfo
 from papagan.errors import PapaganError
 from papagan.options import Options
+from papagan.tokenizer import Tokenizer
 
 
 def pick_dtype(device: torch.device, name: str = "auto") -> torch.dtype:
@@ -27,15 +31,18 @@ def pick_dtype(device: torch.device, name: str = "auto") -> torch.dtype:
         return getattr(torch, name)
     if has_bfloat16(device):
         return torch.bfloat16
-    return torch.float16 if device.type != "cpu" or packs_float16() else torch.float32
+    return torch.float16 if device.type != "cpu" or has_fbgemm() else torch.float32
 
 
 class TorchBackend:
-    def __init__(self, folder: Path, options: Options, tokenizer_size: int) -> None:
+    def __init__(self, folder: Path, options: Options, tokenizer: Tokenizer) -> None:
         device = pick_device(options.device)
+        if options.quantize and device.type != "cpu":
+            raise PapaganError(f"--quantize int8 is for a CPU. Leave it out to run on {device}, or add --device cpu.")
+        if options.quantize and options.dtype != "auto":
+            raise PapaganError("--quantize and --dtype both choose the type of the weights. Give one.")
         dtype = pick_dtype(device, options.dtype)
         on_cpu, on_cuda = device.type == "cpu", device.type == "cuda"
-        activations = torch.float32 if on_cpu else dtype
         config = read_config(folder)
         context = choose_context(config.context, options)
         step_tokens = max(2048 if on_cuda else 256, options.max_sequences)
@@ -44,17 +51,16 @@ class TorchBackend:
             torch.cuda.set_device(device)
 
         try:
-            weights = ((name, weight.to(device, dtype)) for name, weight in read_weights(folder, config))
-            model = FusedModel(config, weights, cpu_projection(dtype) if on_cpu else Projection, activations)
+            model = _load_int8(folder, config, tokenizer) if options.quantize else _load(folder, config, device, dtype)
         except torch.OutOfMemoryError:
             raise PapaganError(f"The weights do not fit on {device}. Free it, or serve a quantised GGUF.") from None
         # Scoring a whole step holds its logits twice in float32; graphs and activations take the rest.
         working = step_tokens * config.vocab_size * 10 + 2**29
         gpu_bytes = _cuda_room(device, options.gpu_memory) - working if on_cuda else None
-        pages = choose_pages(context, config.cache_values_per_token * activations.itemsize, options, gpu_bytes)
+        pages = choose_pages(context, config.cache_values_per_token * model.dtype.itemsize, options, gpu_bytes)
         slots = 2 * options.max_sequences + 8
         self.pages = PageTable(slots, pages, context)
-        self.runner = Runner(model, Cache(config, self.pages, activations, device))
+        self.runner = Runner(model, Cache(config, self.pages, model.dtype, device))
         if on_cuda:
             from papagan.backends.torch.cuda import accelerate
 
@@ -69,11 +75,11 @@ class TorchBackend:
         self.info = EngineInfo(
             backend="torch",
             device=describe_device(device),
-            dtype=str(dtype).removeprefix("torch."),
+            dtype=options.quantize or str(dtype).removeprefix("torch."),
             kernels=self.runner.description,
             parameters=model.parameters,
             weight_bytes=model.weight_bytes,
-            vocab_size=min(config.vocab_size, tokenizer_size),
+            vocab_size=min(config.vocab_size, tokenizer.vocab_size),
             context=context,
             sequences=options.max_sequences,
             cache_tokens=pages * PAGE,
@@ -91,6 +97,18 @@ class TorchBackend:
 
     def close(self) -> None:
         del self.runner
+
+
+def _load(folder: Path, config: PapaganConfig, device: torch.device, dtype: torch.dtype) -> FusedModel:
+    weights = ((name, weight.to(device, dtype)) for name, weight in read_weights(folder, config))
+    if device.type == "cpu":
+        return FusedModel(config, weights, cpu_projection(dtype), torch.float32)
+    return FusedModel(config, weights, Projection, dtype)
+
+
+def _load_int8(folder: Path, config: PapaganConfig, tokenizer: Tokenizer) -> FusedModel:
+    kind = int8_projection()
+    return to_int8(FusedModel(config, read_weights(folder, config), Watched, torch.float32), tokenizer, kind)
 
 
 def _cuda_room(device: torch.device, share: float) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from typing import NamedTuple
@@ -85,15 +85,14 @@ class FusedModel:
         """What one step reads."""
         return self.head.weight_bytes + sum(part.weight_bytes for block in self.blocks for part in block.projections)
 
-    def with_projections(self, make: MakeProjection) -> "FusedModel":
-        """The same unpacked weights, multiplied in another way."""
-
-        def remake(old: Projection) -> Projection:
-            return make(old.weight, old.bias, old.norm, old.activation)
-
+    def with_projections(
+        self, remake: Callable[[Projection], Projection], each: Callable[..., Iterator[Projection]] = map
+    ) -> "FusedModel":
+        """The same model, multiplied in another way. `each` is `map`, or a pool's."""
+        made = each(remake, [self.head, *(part for block in self.blocks for part in block.projections)])
         other = copy(self)
-        other.head = remake(self.head)
-        other.blocks = [FusedBlock(tuple(map(remake, block.projections)), block.head_norms) for block in self.blocks]
+        other.head = next(made)
+        other.blocks = [block._replace(projections=tuple(itertools.islice(made, 4))) for block in self.blocks]
         return other
 
     def hidden(self, tokens: Tensor, attend: PagedAttend) -> Tensor:

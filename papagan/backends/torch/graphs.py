@@ -38,7 +38,8 @@ class GraphRunner(Runner):
     def __init__(
         self, model: FusedModel, cache: Cache, record: Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
     ) -> None:
-        super().__init__(model.with_projections(KernelProjection), cache)
+        fused = model.with_projections(lambda old: KernelProjection(old.weight, old.bias, old.norm, old.activation))
+        super().__init__(fused, cache)
         self.description = "CUDA graphs with Triton kernels"
         self._plan = make_plan(cache, [], SIZES[-1], 0).to(cache.device)
         # Largest first, so that the others fit in the memory that it leaves in the pool.

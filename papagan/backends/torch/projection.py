@@ -73,11 +73,11 @@ class HalfProjection(Projection):
 
 def cpu_projection(dtype: torch.dtype) -> type[Projection]:
     if dtype == torch.float16:
-        return HalfProjection if packs_float16() else Projection
+        return HalfProjection if has_fbgemm() else Projection
     if not (cpu_has("avx2") and torch.backends.mkldnn.is_available()):
         return Projection
     return OneDnnProjection if dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported() else Projection
 
 
-def packs_float16() -> bool:
+def has_fbgemm() -> bool:
     return cpu_has("avx2") and torch.backends.quantized.engine in ("x86", "fbgemm")
