@@ -70,10 +70,29 @@ def test_each_stage_gives_its_reason(run):
     assert [row["duplicate_of"] for row in dropped if "duplicate_of" in row] == [kept[0]["id"]] * 2
 
 
-def test_no_identifier_reaches_any_output(run):
-    for name, content in contents(run[0]).items():
+def assert_masked(out):
+    for name, content in contents(out).items():
         text = (gzip.decompress(content) if name.endswith(".gz") else content).decode()
-        assert not re.search(r"123 ?45 ?67|10000000146|6457|gizli", text), name
+        assert not re.search(r"123 ?45 ?67|10000000146|6457 8413|gizli", text), name
+
+
+def test_no_identifier_reaches_any_output(run):
+    assert_masked(run[0])
+
+
+def test_no_identifier_comes_in_by_a_side_door(tmp_path):
+    rows = [
+        {"text": f"{prose(1)} Yazın: gizli&#64;ornek.com, <b>0532</b> 123 45 67"},
+        {"text": f"{prose(2)} TR33 0006 1005", "konu": 1},
+        {"text": "1978 6457 8413 26 hesabına.", "konu": 1},
+        {"gizli@ornek.com": "a broken row's reason lists its fields"},
+        {"text": f"{prose(3)} {QUESTION}"},
+    ]
+    source = write_rows(tmp_path / "gizli@ornek.com.jsonl", rows)
+    tests = write_rows(tmp_path / "t.jsonl", [f"gizli@ornek.com {QUESTION}"])
+    report = clean(source, tmp_path / "out", group_by="konu", decontaminate=[str(tests)])
+    assert (report["kept"]["documents"], len(report["evaluation"]["hit"]), report["input"]["broken"]) == (2, 1, 1)
+    assert_masked(tmp_path / "out")
 
 
 def test_the_figures_add_up(run):

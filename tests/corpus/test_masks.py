@@ -48,6 +48,7 @@ IN_BOTH = {
     "email": [
         *("‹ali.veli+x@ornek.com.tr›'ye", "‹ALI@ORNEK.COM›.", "메일은‹kim@example.co.kr›로", "‹şule@örnek.org›"),
         *("‹ali [at] ornek [nokta] com›", "?to=‹ali%40ornek.com›&a=1", "<‹ali@ornek.com›>", "‹ali @ ornek.com›"),
+        "‹ad.ikinciad.soyad.ogrenci.isleri@posta.muhendislik.fakultesi.ornek.edu.tr›",
     ],
 }
 IN_ONE = [

@@ -4,18 +4,21 @@ import gzip
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from papagan.errors import PapaganError
-from papagan_training.corpus import sift
+from papagan_training.corpus import language, sift
 from papagan_training.corpus.output import open_output
 from papagan_training.corpus.plan import Batch, make_stripes
+from papagan_training.readers import expand_inputs
 from tests.corpus.prose import clean, contents, prose, rows_of, write_rows
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -104,21 +107,79 @@ def test_killed_on_two_workers_and_resumed_on_one(tmp_path, judged):
     assert contents(out) == contents(tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("change", ["settings", "input", "test set"])
+def test_a_failed_run_goes_on_from_its_blocks(source, tmp_path, judged):
+    judged.limit = 3
+    with pytest.raises(PapaganError, match="No space left"):
+        clean(source, tmp_path / "out")
+    judged.limit = None
+    clean(source, tmp_path / "out")
+    in_two_runs = len(judged)
+    clean(source, tmp_path / "unbroken")
+    assert len(judged) == 2 * in_two_runs
+    assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("change", ["settings", "input", "test set", "language file"])
 def test_stale_work_is_never_reused(source, tmp_path, judged, change):
     tests = write_rows(tmp_path / "tests.jsonl", [prose(0)])
-    settings = {"decontaminate": [str(tests)]}
+    rules = Path(shutil.copy(language.FOLDER / "languages/tr.yaml", tmp_path))
+    settings = {"decontaminate": [str(tests)], "lang": str(rules)}
     judged.limit = 3
     with pytest.raises(PapaganError, match="No space left"):
         clean(source, tmp_path / "out", **settings)
     judged.limit = None
     if change == "settings":
         settings["min_chars"] = 1010
+    elif change == "language file":
+        rules.write_bytes(rules.read_bytes().replace(b"code: tr", b"code: en"))
     else:
         write_rows(source if change == "input" else tests, [prose(1)])
     clean(source, tmp_path / "out", **settings)
     clean(source, tmp_path / "fresh", **settings)
     assert contents(tmp_path / "out") == contents(tmp_path / "fresh")
+
+
+def test_another_similarity_or_other_code_is_other_work(tmp_path, judged, monkeypatch):
+    source = write_rows(tmp_path / "a.jsonl", [prose(1), f"{prose(2, 1)} {prose(1)}"])
+    assert clean(source, tmp_path / "out")["kept"]["documents"] == 1
+    assert clean(source, tmp_path / "out", similarity=1)["kept"]["documents"] == 2
+    read = Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"\n" * (path.name == "masks.yaml"))
+    judged.clear()
+    clean(source, tmp_path / "out", similarity=1)
+    assert judged
+
+
+def test_an_input_that_changes_during_the_run_is_noticed(tmp_path, monkeypatch):
+    source = write_rows(tmp_path / "a.jsonl", [prose(1)])
+    monkeypatch.setattr(sift, "repair", lambda text, _: os.utime(source, (0, 0)) or text)
+    with pytest.raises(PapaganError, match="changed while it was being read"):
+        clean(source, tmp_path / "out")
+
+
+def test_a_result_that_was_half_replaced_is_not_read(tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    clean(write_rows(tmp_path / "a.jsonl", [prose(1)]), out)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "hardlink_to", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        clean(write_rows(tmp_path / "b.jsonl", [prose(2)]), out)
+    with pytest.raises(PapaganError, match="has not finished"):
+        expand_inputs([out])
+    clean(tmp_path / "b.jsonl", out)
+    assert [row["text"] for row in rows_of(out / "kept")] == [prose(2)]
+
+
+def test_a_download_is_private_is_fetched_once_and_goes_with_the_work(tmp_path, judged, monkeypatch):
+    streams = [iter([{"text": f"{prose(1)} gizli@ornek.com"}])]
+    monkeypatch.setattr("papagan_training.readers.hub._stream", lambda dataset: streams.pop())
+    out = tmp_path / "out"
+    judged.limit = 0
+    with pytest.raises(PapaganError, match="No space left"):
+        clean("hf:a/b", out)
+    assert any(out.glob(".work/downloads/*/*")) and (out / ".work").stat().st_mode & 0o077 == 0
+    judged.limit = None
+    assert clean("hf:a/b", out)["masks"]["email"]["kept"] == 1
+    assert not (out / ".work").exists()
 
 
 def test_a_finished_run_is_redone_only_if_it_has_to_be(source, tmp_path, judged):

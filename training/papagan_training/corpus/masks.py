@@ -121,7 +121,7 @@ def _bounded(pattern: str) -> str:
 
 def _is_column(number: str) -> bool:
     """An identifier may be wrapped once, but figures on a line each are a table."""
-    breaks = number.count("\n")
+    breaks = len(re.findall("\n+", number))
     return breaks > 1 or (breaks == 1 and not re.search(r"\d[ -]\d", number))
 
 
