@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 _BACKLOG = 32  # events of whole replies that may wait, and so how far the metrics can lag
+_FRAME = 0.004  # seconds for which tokens that come faster than this are gathered into one chunk
 
 
 @dataclass(slots=True)
@@ -28,23 +29,32 @@ class Usage:
 
 
 class Dispatcher:
-    """Wakes the event loop once for all the events that are waiting, not once for each."""
+    """Wakes the event loop once for all the events that are waiting: waking and writing cost far more than an event."""
 
     def __init__(self) -> None:
         self.open: set[Generation] = set()
         self._events: deque[tuple[Generation, Event, float]] = deque()
-        self._called = False
+        self._due = False  # whether a tick is coming
+        self._ticked = 0.0
 
     def post(self, generation: "Generation", event: Event) -> None:
-        """Runs on the engine's thread."""
+        """Runs on the engine's thread. An answer's end, and a stream's first token, wait for no tick."""
         self._events.append((generation, event, time.perf_counter()))
-        # Waking costs far more than an event does, and a whole reply needs none until its end.
-        if not self._called and (generation.streams or event.finish or len(self._events) >= _BACKLOG):
-            self._called = True
+        if event.finish or (generation.streams and not generation.usage.generated):
             generation.loop.call_soon_threadsafe(self._deliver)
+        elif not self._due and (generation.streams or len(self._events) >= _BACKLOG):
+            self._due = True
+            generation.loop.call_soon_threadsafe(self._tick)
+
+    def _tick(self) -> None:
+        before, self._ticked = self._ticked, time.perf_counter()
+        if self._events and self._ticked - before < 2 * _FRAME:
+            asyncio.get_running_loop().call_later(_FRAME, self._tick)
+        else:
+            self._due = False
+        self._deliver()
 
     def _deliver(self) -> None:
-        self._called = False
         for _ in range(len(self._events)):
             generation, event, when = self._events.popleft()
             generation.add(event, when)

@@ -1,11 +1,17 @@
 """Clients that leave, stall or crowd in, and a server that stops."""
 
+import asyncio
 import signal
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from papagan.engine.request import Event
+from papagan_server.demo import Demo
+from papagan_server.generation import Dispatcher, Usage
 from tests.server.harness import CHAT, COMPLETIONS, HELLO, error_of, parse_frames, serving, wait_for
 
 ENDLESS = {"messages": HELLO, "ignore_eos": True}
@@ -29,6 +35,20 @@ def test_streams_that_run_together_get_what_they_would_alone(api):
 
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(ask, range(16))) == [ask(seed) for seed in range(16)]
+
+
+def test_gathered_tokens_arrive_though_no_more_follow():
+    async def bursts():
+        dispatcher, arrived = Dispatcher(), asyncio.Queue()
+        stream = SimpleNamespace(loop=asyncio.get_running_loop(), streams=True, usage=Usage(generated=1))
+        stream.add = lambda event, when: arrived.put_nowait(event.text)
+        for pause in (0, 0, 0, 0.02, 0, 0):
+            await asyncio.sleep(pause)
+            for text in "ab":
+                dispatcher.post(stream, Event(0, text))
+            assert [await arrived.get(), await arrived.get()] == ["a", "b"]
+
+    asyncio.run(asyncio.wait_for(bursts(), 30))
 
 
 def test_a_full_queue_answers_429_until_a_waiting_client_leaves(tiny_model, load_steered):
@@ -92,6 +112,22 @@ def test_a_loading_server_says_so():
         response = api.post(CHAT, json=ENDLESS)
         assert "loading" in error_of(response, 503)["message"] and "retry-after" in response.headers
         assert api.metric("ready") == 0
+
+
+def test_the_api_answers_while_the_demo_loads_and_the_server_ends_if_that_fails(model, monkeypatch):
+    asked = threading.Event()
+
+    def mount(_):
+        asked.wait(30)
+        raise ImportError("no Gradio")
+
+    monkeypatch.setattr(Demo, "_mount", mount)
+    with serving(model, web=True) as api:
+        assert api.get("/health").status_code == 200
+        api.chat()
+        asked.set()
+        wait_for(lambda: not api.thread.is_alive(), 10)
+        assert str(api.service.load_error) == "no Gradio"
 
 
 def test_stopping_finishes_what_runs_and_takes_nothing_new(model, backend):
