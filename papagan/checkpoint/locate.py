@@ -32,6 +32,8 @@ def locate(model: str | Path) -> Path:
     if path.is_dir() and not (path / "config.json").exists():
         if (path / "model" / "config.json").exists():  # the folder of a training run
             return path / "model"
+        if (path / "adapter_config.json").exists():
+            raise PapaganError(f"{path} holds only adapters. Merge them: papagan convert BASE OUT --adapter {path}")
         raise PapaganError(f"{path} is not a model folder: it has no config.json.")
     return path
 
@@ -74,8 +76,8 @@ class Repository:
     def lacks(self, what: str) -> PapaganError:
         if self.unreachable:
             return PapaganError(
-                f"{self.name} is no local folder, the cache has no {what} of it, and the hub did not answer. "
-                "Check the name, the network and HF_HUB_OFFLINE."
+                f"{self.name} is no local folder, the cache has no {what} of it, and the hub did not answer "
+                "or refused. Check the name, the network and HF_HUB_OFFLINE."
             )
         return PapaganError(
             f"{self.name} is no local folder, and the hub has no {what} under that name. "
@@ -141,7 +143,3 @@ def _fetch_gguf(repository: Repository, name: str) -> Path:
         parts = [f"{name[: split.start()]}-{n + 1:05}-of-{split[1]}.gguf" for n in range(int(split[1]))]
         return [repository.get(part) for part in parts][0]  # noqa: RUF015 (every part is needed)
     return repository.get(name)
-
-
-def fetch_if_there(repo: str, name: str) -> Path | None:
-    return Repository(repo).find(name)

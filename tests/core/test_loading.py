@@ -94,8 +94,12 @@ def test_files_saved_on_windows_load_alike(folder, tiny_model):
     assert read_assets(folder).template.source == read_assets(tiny_model).template.source
 
 
-def test_the_folder_of_a_run_stands_for_its_model(folder):
+def test_the_folder_of_a_run_stands_for_its_model_and_an_adapter_is_told_how_to_become_one(folder):
     assert locate(folder.parent) == folder
+    (adapter := folder.with_name("adapter")).mkdir()
+    (adapter / "adapter_config.json").touch()
+    with pytest.raises(PapaganError, match="convert BASE OUT --adapter"):
+        locate(adapter)
 
 
 def test_sampling_defaults_come_from_the_folder(folder):
