@@ -104,8 +104,10 @@ def test_repetition_is_the_share_of_repeated_four_grams():
 
 
 @pytest.mark.parametrize("chat", [True, False])
-def test_the_cards_measures_come_from_the_models_own_answers(model, tiny_neox, chat):
-    model = model if chat else papagan.load(tiny_neox, dtype="float32", device="cpu", threads=1)
+def test_the_cards_measures_come_from_the_models_own_answers(request, model, tiny_neox, chat):
+    if not chat:
+        model = papagan.load(tiny_neox, dtype="float32", device="cpu", threads=1)
+        request.addfinalizer(model.close)
     settings = {"temperature": 0, "max_tokens": 64}
     reply = model.chat("Nedir?", **settings) if chat else model.complete("Soru: Nedir?\nCevap:", **settings)
     said = max(words(reply), key=len).partition("'")[0]

@@ -113,6 +113,13 @@ def test_two_possible_answers_need_a_choice(tmp_path):
     ]
 
 
+def test_a_table_with_other_column_names_says_how_to_name_them(tmp_path):
+    (tmp_path / "t.csv").write_text(f"Başlık;Metin\n{Q};{A}\n", encoding="utf-8")
+    with pytest.raises(PapaganError, match=r"'Başlık', 'Metin'.*--question-column"):
+        read(tmp_path / "t.csv")
+    assert read(tmp_path / "t.csv", question_column="başlık", answer_column="metin")[0] == [PAIR]
+
+
 def test_every_row_of_the_turkish_data_sets_loads(shared_data):
     found = {path.name.partition(".")[0]: read(path) for path in (shared_data / "tr-sft").iterdir()}
     assert {name: (len(rows), skipped.lines()) for name, (rows, skipped) in found.items()} == {

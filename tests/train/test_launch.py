@@ -1,4 +1,4 @@
-"""`--processes`, with shell scripts in Python's place. The recipes' tests train through it."""
+"""`--processes`, with shell scripts in Python's place."""
 
 import sys
 

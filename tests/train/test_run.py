@@ -99,6 +99,18 @@ def test_sigterm_saves_first(shards, tmp_path, before_step, changes):
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
+def test_the_loss_scale_and_the_best_reading_outlive_a_stop(shards, tmp_path, before_step, monkeypatch):
+    readings = iter([1.0, 2.0, 2.0])
+    measures = ("validation_loss", "perplexity", "bits_per_character")
+    monkeypatch.setattr(Trainer, "validate", lambda _: dict.fromkeys(measures, next(readings)))
+    settings = small(precision="float16", validation={"every": 1, "patience": 2})
+    before_step.update({1: lambda trainer: setattr(trainer, "loss_scale", 8.0), 2: terminate})
+    with pytest.raises(loop.Interrupted):
+        pretrain(shards, tmp_path, settings)
+    result = pretrain(shards, tmp_path, settings)
+    assert (result.best_step, result.steps, list_checkpoints(tmp_path)[-1].state["loss_scale"]) == (1, 3, 8.0)
+
+
 def test_a_damaged_checkpoint_is_passed_over_and_kept(shards, finished, tmp_path, before_step):
     before_step[5] = terminate
     with pytest.raises(loop.Interrupted):
@@ -184,7 +196,7 @@ def test_other_folders_that_are_refused(shards, finished, tmp_path, tiny_tokeniz
         pretrain(tmp_path / "other", finished, small())
     with pytest.raises(PapaganError, match="not a training run, and holds other"):
         pretrain(shards, tmp_path, small())
-    with claim(tmp_path / "busy", pretrain_job(shards, small())), pytest.raises(PapaganError, match="Another command"):
+    with claim(tmp_path / "busy", pretrain_job(shards, small())), pytest.raises(PapaganError, match="is working in"):
         pretrain(shards, tmp_path / "busy", small())
     newer = shutil.copytree(finished, tmp_path / "newer")
     for path in (best_checkpoint(newer).path / "checkpoint.json", newer / "run.json"):

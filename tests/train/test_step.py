@@ -9,6 +9,8 @@ from transformers import AutoModelForCausalLM
 
 from papagan.config import PRESETS
 from papagan.model import Papagan
+from papagan_training.shards.reader import Shards
+from papagan_training.shards.windows import TrainingWindows
 from papagan_training.train import loss, plan
 from papagan_training.train.data import IGNORED, Part
 from papagan_training.train.learner import Learner, prepare_block
@@ -125,6 +127,12 @@ def test_running_out_of_memory_halves_the_micro_batch(shards):
     room = 16
     with pytest.raises(torch.OutOfMemoryError):
         trainer.step(3)
+
+
+def test_the_steps_take_each_window_in_turn(shards):
+    data, windows = pretrain_job(shards, small()).data, TrainingWindows(Shards(shards), 32, 0, {})
+    taken = torch.cat([batch.tokens for number in (1, 2, 3) for batch in data.step(number, Part(), 64).batches])
+    assert taken.tolist() == [windows[n][:-1].tolist() for n in range(24)]
 
 
 def test_short_windows_hold_the_same_tokens(shards):

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from papagan.errors import PapaganError
-from papagan.files import read_text
+from papagan_training.train.settings import read_yaml
 
 
 class NeoXSettings(BaseModel, validate_default=True, allow_inf_nan=False):
@@ -43,20 +42,14 @@ def read_neox_settings(files: Sequence[Path]) -> NeoXSettings:
     """Several files are read as one, and hyphens as underscores."""
     values: dict[str, Any] = {}
     for path in files:
-        try:
-            own = yaml.safe_load(read_text(path))
-        except (yaml.YAMLError, RecursionError) as error:
-            raise PapaganError(f"{path} is not valid YAML: {error}") from None
-        if not isinstance(own, dict):
-            raise PapaganError(f"{path} does not hold GPT-NeoX settings.")
-        for key, value in own.items():
+        for key, value in read_yaml(path, keys_once=False).items():  # as in GPT-NeoX, the last of two counts
             if values.setdefault(str(key).replace("-", "_"), value) != value:
                 raise PapaganError(f"{path} sets {key} differently from another YAML. Pick them with --neox-config.")
     try:
         return NeoXSettings.model_validate(values)
     except ValidationError as error:
         fault, about = error.errors()[0], f"The training YAML ({', '.join(path.name for path in files)})"
-    key = fault["loc"][0]
+    key = str(fault["loc"][0])
     if fault["type"] == "missing":
         raise PapaganError(f"{about} gives no {key}.")
     if fault["type"] == "literal_error":

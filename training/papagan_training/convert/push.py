@@ -52,8 +52,7 @@ def push(model: str | Path, repo: str, settings: PushSettings | None = None) -> 
         raise PapaganError(str(error)) from None
     if "/" not in repo:
         raise PapaganError(f"Name the repository with its owner, as OWNER/{repo}.")
-    made = Path(model).expanduser() / "model"  # by a run or a recipe
-    path = locate(made if (made / "config.json").exists() else model)
+    path = locate(model)
     own_card = settings.card or (path / CARD if (path / CARD).is_file() else None)
     if own_card and (settings.scores or settings.license or settings.language):
         raise PapaganError(f"--scores, --license and --language fill a generated card. Edit {own_card}, or move it.")

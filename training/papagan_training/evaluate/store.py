@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from papagan.errors import PapaganError
 from papagan.files import is_free, read_json, require_free, write_aside, write_json
+from papagan_training.command import check_version
 
 FORMAT = "papagan-eval"
 VERSION = 1
@@ -22,8 +22,7 @@ class Store:
         earlier = read_json(folder / REPORT) if (folder / REPORT).is_file() else {}
         if earlier.get("format") != FORMAT:
             require_free(folder)
-        if earlier["version"] > VERSION:
-            raise PapaganError(f"{folder} is in format {earlier['version']}, from a newer Papağan. Upgrade to use it.")
+        check_version(earlier, VERSION, folder)
 
     def find(self, job: str) -> dict[str, Any] | None:
         for path in self.folder.glob(f"scores/*.{job}.json"):

@@ -5,11 +5,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 from typing import Any
 
 from papagan.chat import Message
 from papagan.errors import PapaganError
 from papagan_training.readers import BrokenRow, Input, Row, column_key, read_rows
+from papagan_training.readers.tables import NoHeader
 
 # The readers match these in any letter case, with or without accents.
 TURNS = ("messages", "conversations", "conversation", "mesajlar")
@@ -73,12 +75,16 @@ def read_conversations(
         "context": unless_chosen(CONTEXT),
         "system": unless_chosen(SYSTEM),
     }
-    wanted = [*(name for names in columns.values() for name in names), *HISTORY]
-    for row in read_rows(source, wanted, encoding=encoding, on_broken=skipped.add_broken):
-        try:
-            yield _finished(_messages(row, columns)), row.place
-        except Unusable as reason:
-            skipped.add(str(reason), row.place)
+    # The first name of each kind leads, for the message about a table that has none.
+    wanted = [*filter(None, chain(*zip_longest(*columns.values()))), *HISTORY]
+    try:
+        for row in read_rows(source, wanted, encoding=encoding, on_broken=skipped.add_broken):
+            try:
+                yield _finished(_messages(row, columns)), row.place
+            except Unusable as reason:
+                skipped.add(str(reason), row.place)
+    except NoHeader as error:
+        raise PapaganError(f"{error} Name two of those with --question-column and --answer-column.") from None
 
 
 def _messages(row: Row, columns: Mapping[str, Sequence[str]]) -> list[Message]:

@@ -1,8 +1,6 @@
 """The folder of a run: whose it is, which checkpoints it keeps, and what it ends with."""
 
-import fcntl
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +13,7 @@ from papagan.checkpoint.source import write_folder
 from papagan.errors import PapaganError
 from papagan.files import PARTIAL_SUFFIX, read_json, write_aside, write_json
 from papagan.model.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from papagan_training.command import hold
 from papagan_training.train.checkpoints import (
     CHECKPOINT_FILE,
     CHECKPOINTS,
@@ -42,24 +41,17 @@ def claim(run: Path, job: Job) -> Iterator[None]:
     """Make `run` this job's folder, or find that it is, and keep other commands out of it meanwhile."""
     if run.exists() and not run.is_dir():
         raise PapaganError(f"{run} is a file. --out names a folder for the run.")
-    run.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(run, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise PapaganError(f"Another command is training in {run} now.") from None
-        except OSError:
-            pass  # some network file systems cannot lock a folder
-        _check_owner(run, job)
+    if not is_run(run) and (other := next(run.glob("[!.]*"), None)):
+        raise PapaganError(f"{run} is not a training run, and holds {other.name}. Name a new folder with --out.")
+    with hold(run, job.kind):
+        if is_run(run) and (changed := differences(run, job)):
+            raise PapaganError(f"{run} holds a different run ({'; '.join(changed[:3])}). Name a new folder with --out.")
         _tidy(run)
         record: dict[str, Any] = {"format": FORMAT, "kind": job.kind, "settings": job.settings.model_dump(mode="json")}
         record |= {"config": asdict(job.config), **job.described, "identity": _identity(job)}
         if not (run / RESULT).exists():
             write_json(run / RUN_FILE, record)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _identity(job: Job) -> dict[str, Any]:
@@ -75,14 +67,6 @@ def _identity(job: Job) -> dict[str, Any]:
     return json.loads(
         json.dumps({"command": job.kind, **job.identity, "steps": job.steps, "seed": settings.seed} | flat)
     )
-
-
-def _check_owner(run: Path, job: Job) -> None:
-    if not is_run(run):
-        if others := [path.name for path in run.iterdir() if not path.name.startswith(".")]:
-            raise PapaganError(f"{run} is not a training run, and holds {others[0]}. Name a new folder with --out.")
-    elif changed := differences(run, job):
-        raise PapaganError(f"{run} holds a different run ({'; '.join(changed[:3])}). Name a new folder with --out.")
 
 
 def differences(run: Path, job: Job) -> list[str]:

@@ -1,6 +1,7 @@
 """The settings of `pretrain` and `sft`: a preset, then a YAML file, then the command line. No torch here."""
 
 import difflib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -233,17 +234,19 @@ def merge(under: Mapping[str, Any], over: Mapping[str, Any], exclusive: Sequence
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """PyYAML would keep the last of two equal keys and lose the first in silence."""
-        keys = [key.value for key, _ in node.value]
-        if twice := [key for key in keys if keys.count(key) > 1]:
+        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        if twice := [key for key, count in keys.items() if count > 1]:
             raise yaml.YAMLError(f"{twice[0]} is given twice")
         return super().construct_mapping(node, deep)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, *, keys_once: bool = True) -> dict[str, Any]:
     try:
-        values = yaml.load(read_text(path), _Loader)
+        values = yaml.load(read_text(path), _Loader if keys_once else yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise PapaganError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        mark = getattr(error, "problem_mark", None)
+        place, problem = f", line {mark.line + 1}" if mark else "", getattr(error, "problem", error)
+        raise PapaganError(f"{path}{place} is not valid YAML: {problem}.") from None
     if not isinstance(values, dict | None):
         raise PapaganError(f"{path} should hold settings as `key: value` lines.")
     return values or {}
