@@ -139,6 +139,12 @@ def test_errors_name_the_file_and_the_cause(tmp_path, name, content, message):
         read(tmp_path / name, content)
 
 
+def test_a_long_list_of_wanted_columns_is_cut_short(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"x,y\n1,2\n")
+    with pytest.raises(PapaganError, match="named a or b or c or d or e or the like"):
+        list(read_rows(tmp_path / "a.csv", "abcdefg"))
+
+
 def test_encodings(tmp_path):
     assert read(tmp_path / "a.csv", table().encode("cp1254"), encoding="cp1254") == ROWS
     with pytest.raises(PapaganError, match="is UTF-8, not cp1254"):

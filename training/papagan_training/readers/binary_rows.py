@@ -59,7 +59,7 @@ def excel_rows(path: Path, columns: Columns, header: Sequence[str] | None) -> It
     for title, missing in headless.items():
         if not any_rows:
             raise missing
-        yield BrokenRow(f"the sheet has no column named {' or '.join(columns.names)}", str(path), 1, title)
+        yield BrokenRow(f"the sheet has no column named {columns}", str(path), 1, title)
 
 
 def _grid(sheet: Any) -> Iterator[list[str]]:

@@ -61,6 +61,10 @@ class Columns:
         self.names = list(dict.fromkeys(names))
         self._spelling = {column_key(name): name for name in reversed(self.names)}
 
+    def __str__(self) -> str:
+        """For a message, which a caller's long list of spellings would swamp."""
+        return " or ".join(self.names[:5]) + " or the like" * (len(self.names) > 5)
+
     def count(self, names: Iterable[str]) -> int:
         """How many of the wanted columns are among `names`."""
         return len(self._spelling.keys() & {column_key(name) for name in names if len(name) < 200})

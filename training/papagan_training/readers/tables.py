@@ -45,7 +45,7 @@ def table_rows(
         if index is None:
             widest = max(grid, key=filled)
             seen = ", ".join(repr(cell[:30]) for cell in widest[:12])
-            raise NoHeader(f"{file} has no column named {' or '.join(columns.names)}. Its first row holds: {seen}.")
+            raise NoHeader(f"{file} has no column named {columns}. Its first row holds: {seen}.")
         header, head = grid[index], head[index + 1 :]
     names = _names(header, columns, file)
     keys = [column_key(name) for name in header]
