@@ -19,7 +19,7 @@ _PART = 2**26
 def download(
     dataset: HubDataset, settings: CleanSettings, work: Path, advance: Callable[[int], object]
 ) -> list[InputFile]:
-    folder = work / "downloads" / digest([str(dataset), settings.text_field, settings.group_by])
+    folder = work / "downloads" / digest([str(dataset), settings.text_field, settings.group_by])[:24]
     if not folder.exists():
         with write_aside(folder) as draft:
             draft.mkdir()
