@@ -68,6 +68,26 @@ def test_going_back_to_earlier_settings_brings_their_run_back(home):
     assert [path.name for path in (home / "run/superseded").iterdir()] == ["pretrain-2"]
 
 
+def test_of_several_earlier_runs_the_right_one_is_brought_back(home):
+    assert [run(home, f"pretrain.seed={seed}", until="pretrain") for seed in (1, 2, 1)] == [["pretrain"]] * 2 + [[]]
+
+
+@pytest.mark.parametrize(("seed", "taken"), [(0, True), (1, False)])
+def test_a_run_that_was_started_by_hand_is_taken_if_its_settings_are_the_recipes(home, seed, taken):
+    space = Workspace(home / "run")
+    del space.state.stages["pretrain"]
+    space.save()
+    run(home, f"pretrain.seed={seed}", until="pretrain")
+    assert (home / "run/superseded").exists() != taken
+
+
+def test_an_edit_that_keeps_a_files_size_is_noticed(home):
+    run(home, until="clean")
+    note = home / "notes/not 0.txt"
+    note.write_bytes(note.read_bytes().replace(b".", b"!"))
+    assert run(home, until="clean") == ["clean"]
+
+
 def test_a_stage_that_gives_the_same_result_spares_the_later_ones(home):
     assert run(home, "tokenizer.sample=6MB", until="sft") == ["tokenizer"]
     shutil.rmtree(home / "run/shards")
