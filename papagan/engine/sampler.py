@@ -1,5 +1,6 @@
 """From logits to tokens, on the device that holds them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -22,15 +23,17 @@ def to_device(values: Sequence[float] | Tensor, device: torch.device) -> Tensor:
 class Sampled:
     """Tokens on the device, and a copy on its way to the host that later steps do not hold up."""
 
-    def __init__(self, tokens: Tensor, sound: Tensor) -> None:
+    def __init__(self, tokens: Tensor, checks: Tensor) -> None:
+        """`checks` has a number for each row, which is finite if the row was sound."""
         self.tokens = tokens
-        self._host = torch.where(sound, tokens, FAILED).to("cpu", non_blocking=tokens.is_cuda)
+        self._host = [part.to("cpu", non_blocking=tokens.is_cuda) for part in (tokens, checks)]
         self._arrived = torch.cuda.current_stream().record_event() if tokens.is_cuda else None
 
     def read(self) -> list[int]:
         if self._arrived is not None:
             self._arrived.synchronize()
-        return self._host.tolist()
+        tokens, checks = (part.tolist() for part in self._host)
+        return [token if math.isfinite(check) else FAILED for token, check in zip(tokens, checks, strict=True)]
 
 
 def sample(logits: Tensor, settings: Sequence[Sampling], draws: Sequence[float]) -> Sampled:
@@ -41,17 +44,17 @@ def sample(logits: Tensor, settings: Sequence[Sampling], draws: Sequence[float])
     if len(groups) == 1:
         return Sampled(*_sample_alike(logits, settings[0], draws))
     tokens = torch.empty(len(logits), dtype=torch.long, device=logits.device)
-    sound = torch.empty_like(tokens, dtype=torch.bool)
+    checks = logits.new_empty(len(logits))
     for rows in groups.values():
         index = to_device(rows, logits.device)
-        tokens[index], sound[index] = _sample_alike(logits[index], settings[rows[0]], [draws[row] for row in rows])
-    return Sampled(tokens, sound)
+        tokens[index], checks[index] = _sample_alike(logits[index], settings[rows[0]], [draws[row] for row in rows])
+    return Sampled(tokens, checks)
 
 
 def _sample_alike(logits: Tensor, settings: Sampling, draws: Sequence[float]) -> tuple[Tensor, Tensor]:
     if settings.temperature < GREEDY_BELOW or settings.top_k == 1:
         best, tokens = logits.max(-1)
-        return tokens, best.isfinite()
+        return tokens, best
     ids = None
     if 0 < settings.top_k < logits.shape[-1]:
         logits, ids = logits.topk(settings.top_k)
@@ -64,11 +67,11 @@ def _sample_alike(logits: Tensor, settings: Sampling, draws: Sequence[float]) ->
     if settings.min_p > 0:
         probabilities = probabilities * (probabilities >= settings.min_p * probabilities.amax(-1, keepdim=True))
     cumulative = probabilities.cumsum(-1)
-    total = cumulative[:, -1:]
+    total = cumulative.select(-1, -1)
     # The first place whose running sum reaches a point in (0, total] cannot be a token with no probability.
-    points = to_device([1 - draw for draw in draws], logits.device)[:, None] * total
+    points = to_device([1 - draw for draw in draws], logits.device).mul_(total).unsqueeze_(-1)
     places = torch.searchsorted(cumulative, points).clamp_(max=cumulative.shape[-1] - 1)
-    return (places if ids is None else ids.gather(-1, places))[:, 0], total[:, 0].isfinite()
+    return (places if ids is None else ids.gather(-1, places)).view(-1), total
 
 
 def _likeliest(probabilities: Tensor, mass: float) -> tuple[Tensor, Tensor]:

@@ -67,11 +67,11 @@ class Scheduler:
         return events
 
     def _plan(self) -> list[Work]:
-        """Decoding goes first, so that a long prompt, read in chunks, never stalls the answers under way."""
+        """Oldest first. Only the newest can be amid its prompt, so a long one never stalls the answers under way."""
         crowded = self._make_room()
         works: list[Work] = []
         budget = self.backend.limits.step_tokens
-        for job in sorted(self._running, key=lambda job: job.input_length - self._running[job].length > 1):
+        for job in self._running:
             if budget:
                 works.append(self._work(job, budget))
                 budget -= len(works[-1].span.tokens)

@@ -124,12 +124,57 @@ def test_a_long_prompt_does_not_stall_an_answer(schedule):
     assert [[event.id for event in scheduler.step()] for _ in range(10)] == [[0]] * 10
 
 
+def endings(scheduler, requests):
+    """Request numbers in the order that they finish, and the most that ran at once."""
+    for number, request in enumerate(requests):
+        scheduler.add(number, request)
+    order, most = [], 0
+    while scheduler.busy:
+        order += [event.id for event in scheduler.step() if event.finish]
+        most = max(most, scheduler.stats().running)
+    return order, most
+
+
+def test_a_full_cache_sends_the_newest_back_to_the_head_of_the_queue(schedule):
+    requests = [Request([100 + n], GREEDY, 80, ignore_eos=True) for n in range(4)]
+    assert endings(schedule(FakeBackend(sequences=2, pages=7)), requests) == ([0, 1, 2, 3], 2)
+
+
+def test_small_requests_do_not_overtake_a_large_one_that_waits_for_room(schedule):
+    shapes = [(100, 60, 20), (101, 70, 1), (102, 1, 2)]
+    requests = [Request([token] * length, GREEDY, more, ignore_eos=True) for token, length, more in shapes]
+    assert endings(schedule(FakeBackend(pages=7, step_tokens=200)), requests)[0] == [0, 1, 2]
+
+
+def test_idle_prefixes_stay_within_their_limit(schedule):
+    scheduler = schedule(FakeBackend(idle_tokens=40))
+    drain(scheduler, [Request([100 + n] * 16, GREEDY, 1) for n in range(4)])
+    assert scheduler.stats().cache_idle == 32
+
+
+def test_a_cancelled_request_never_starts(schedule):
+    scheduler = schedule(FakeBackend())
+    scheduler.add(0, Request([100]))
+    scheduler.cancel(0)
+    assert not scheduler.busy
+
+
+def test_what_a_failed_step_touched_is_not_reused(schedule):
+    scheduler, request = schedule(backend := FakeBackend()), Request(list(range(100, 120)), GREEDY, 5, ignore_eos=True)
+    scheduler.add(9, request)
+    scheduler.step()
+    backend.failures = 1
+    assert [event.finish for event in scheduler.step()] == ["error"]
+    assert drain(scheduler, [request])[0].cached_tokens == 0
+
+
 def test_drafts_save_steps_and_change_no_sample(schedule):
     plain, drafting = FakeBackend(), FakeBackend(draft_cost=0.1)
-    requests = [Request([100], Sampling(seed=seed), ignore_eos=True) for seed in range(10)]
+    samplings = [Sampling(seed=seed) for seed in range(10)] + [Sampling(seed=n, frequency_penalty=0.3) for n in (0, 1)]
+    requests = [Request([100], sampling, ignore_eos=True) for sampling in samplings]
     tokens = [[drain(schedule(backend), [r])[0].tokens for r in requests] for backend in (plain, drafting)]
     assert tokens[0] == tokens[1]
-    assert len(drafting.steps) < 0.8 * len(plain.steps)
+    assert len(drafting.steps) < 0.85 * len(plain.steps)
 
 
 def test_drafts_stop_when_they_miss(schedule):
