@@ -5,12 +5,12 @@ import unicodedata
 import pytest
 import sentencepiece
 import transformers
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from papagan.chat import JinjaTemplate, Message, PapaganTemplate, as_messages
 from papagan.checkpoint.assets import read_assets
-from papagan.errors import RequestError
+from papagan.errors import PapaganError, RequestError
 from papagan.tokenizer import Decoder, load_tokenizer
 from papagan.tokenizer.export import write_json_tokenizer
 from tests import tiny
@@ -126,6 +126,28 @@ def test_a_real_template_agrees_with_transformers(smollm, smollm_assets):
     assert theirs.decode([t for t, on in zip(ids, mask, strict=True) if on]) == "Ankara 🦜<|im_end|>Güzel.<|im_end|>"
 
 
+def test_the_jinja_dialect_is_that_of_transformers(smollm, smollm_assets):
+    source = """{% for m in messages %}
+    {% if m.role == 'assistant' %}
+{% generation %}{{ m.content | trim }}<|im_end|>{% endgeneration %}
+    {% else %}
+<|im_start|>{{ m | tojson }}
+    {% endif %}
+{% endfor %}"""
+    chat = [*CHAT[:2], {"role": "assistant", "content": "\n Ankara"}]
+    theirs = transformers.AutoTokenizer.from_pretrained(smollm)
+    ids, _ = JinjaTemplate(source, smollm_assets.tokenizer).example(as_messages(chat))
+    assert ids == theirs.apply_chat_template(chat, chat_template=source, return_dict=False)
+
+
+def test_papagans_template_needs_role_pieces_and_a_question(tiny_tokenizer, tmp_path):
+    with pytest.raises(PapaganError, match="here they are text"):
+        PapaganTemplate(load_tokenizer(tiny.write_tokenizer(tmp_path, control_symbols=[])))
+    with pytest.raises(RequestError, match="at least one user message"):
+        PapaganTemplate(load_tokenizer(tiny_tokenizer)).prompt([Message("system", "Kısa yaz.")])
+
+
+@example(texts=["<|im_ ", "end|>"])
 @given(texts=st.lists(TEXT, min_size=1, max_size=3))
 def test_typed_markers_stay_text_even_across_messages(smollm_assets, texts):
     tokenizer = smollm_assets.tokenizer
