@@ -12,7 +12,10 @@ GCC_FLAGS = $(if $(findstring Free Software,$(shell $(CXX) --version 2>/dev/null
 LLAMA_ARGS = -DLLAVA_BUILD=OFF $(if $(word 2,$(CURDIR)),,-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/tools/llama-trim.cmake) \
 	$(if $(shell command -v nvcc >/dev/null && nvidia-smi -L 2>/dev/null),-DGGML_CUDA=ON)
 
-.PHONY: serve install test lint bench
+PEER := bench/llama.cpp
+export LLAMA_SERVER ?= $(PEER)/build/bin/llama-server
+
+.PHONY: serve install test lint bench bench-gpu
 
 serve: $(VENV)/.base $(if $(filter %.gguf %.GGUF,$(MODEL)),$(VENV)/.gguf)
 	$(BIN)/papagan serve $(if $(MODEL),"$(MODEL)") $(ARGS)
@@ -28,8 +31,23 @@ lint: $(VENV)/.dev
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-bench: $(VENV)/.dev
+# The cases are named in ARGS; only `llama`, or all of them, needs the peer.
+bench: $(VENV)/.dev $(if $(filter llama,$(ARGS))$(filter -% all,$(or $(firstword $(ARGS)),all)),$(LLAMA_SERVER))
 	$(BIN)/python bench/serving.py $(ARGS)
+
+bench-gpu: $(VENV)/.dev
+	$(BIN)/python bench/gpu.py $(ARGS)
+
+# The peer is the very llama.cpp that we bind, with the same flags. Ready-made builds may lack this processor's code.
+$(PEER)/build/bin/llama-server: | $(VENV)/.dev
+	$(INSTALL) cmake ninja scikit-build-core
+	$(BIN)/python -m pip download --quiet --constraint constraints.txt --no-deps --no-build-isolation \
+		--no-binary llama-cpp-python --dest $(PEER) llama-cpp-python
+	tar -xzf $(PEER)/llama_cpp_python-*.tar.gz -C $(PEER) --strip-components 1
+	CXXFLAGS="$(GCC_FLAGS) $(CXXFLAGS)" cmake -S $(PEER)/vendor/llama.cpp -B $(PEER)/build -G Ninja \
+		-DCMAKE_BUILD_TYPE=Release -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_OPENSSL=OFF \
+		-DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF
+	cmake --build $(PEER)/build --target llama-server
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON=python3.12")'

@@ -37,6 +37,7 @@ class Measure:
     first_token_ms: float  # median
     between_tokens_ms: float  # median over answers of each one's mean
     longest_gap_ms: float
+    answer_seconds: float  # median, from the request to its last token
 
 
 def make_prompt(words: int, rng: random.Random | None = None) -> str:
@@ -86,6 +87,7 @@ def summarise(answers: list[Answer]) -> Measure:
         1000 * statistics.median(answer.arrivals[0] - answer.sent for answer in answers),
         1000 * statistics.median(paces),
         1000 * max(gaps, default=0),
+        statistics.median(answer.arrivals[-1] - answer.sent for answer in answers),
     )
 
 
@@ -108,9 +110,9 @@ def memory_bandwidth(device: str = "cpu") -> float:
     return data.nbytes / min(times)
 
 
-def bandwidth_share(result: Measure, weight_bytes: float, bandwidth: float) -> float:
+def bandwidth_share(between_tokens_ms: float, weight_bytes: float, bandwidth: float) -> float:
     """While decoding, each step reads every weight once. The cache is not counted."""
-    return weight_bytes / (result.between_tokens_ms / 1000) / bandwidth if result.between_tokens_ms else 0
+    return weight_bytes / (between_tokens_ms / 1000) / bandwidth if between_tokens_ms else 0
 
 
 def main() -> None:
@@ -142,7 +144,7 @@ def main() -> None:
         print(f"clients  tokens/s  first token  between tokens  share of {bandwidth / 1e9:.0f} GB/s")
     for clients in options.clients:
         result = measure(url, clients, options.prompt_words, options.tokens, key, model=model)
-        share = bandwidth_share(result, weight_bytes, bandwidth) if weight_bytes else None
+        share = bandwidth_share(result.between_tokens_ms, weight_bytes, bandwidth) if weight_bytes else None
         if options.json:
             print(json.dumps(asdict(result) | {"bandwidth_share": share}), flush=True)
         else:

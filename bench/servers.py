@@ -1,5 +1,6 @@
 """Starts the servers that the benchmarks compare, each on a free loopback port."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import psutil
 from papagan.devices import usable_cores
 
 THREADS = usable_cores()
+LLAMA_SERVER = os.environ.get("LLAMA_SERVER", "bench/llama.cpp/build/bin/llama-server")  # `make bench` builds it
 
 
 @dataclass
@@ -47,7 +49,7 @@ def running(*command: object) -> Iterator[Server]:
                     if process.poll() is not None or time.perf_counter() - started > 900:
                         log.seek(0)
                         raise RuntimeError(f"{command} did not start:\n{log.read()[-3000:]}")
-                    time.sleep(0.2)
+                    time.sleep(0.1)
             yield Server(url, psutil.Process(process.pid), time.perf_counter() - started)
         finally:
             process.terminate()
@@ -63,6 +65,13 @@ def _answers(client: httpx.Client, url: str) -> bool:
 def papagan(model: object, *options: object, drafts: bool = False):
     quiet = ("--no-web", "--no-log-requests", "--drafts" if drafts else "--no-drafts")
     return running(sys.executable, "-m", "papagan", "serve", model, "--threads", THREADS, *quiet, *options)
+
+
+def llama_server(gguf: Path, slots: int, tokens_each: int, cache_mode: str):
+    """With its store of old prompts off, since distinct prompts would only pay for it."""
+    sizes = ("--parallel", slots, "--ctx-size", slots * -(-(tokens_each + 8) // 256) * 256, "--cache-ram", 0)
+    threads = ("--threads", THREADS, "--threads-batch", THREADS, "--threads-http", slots + 4)
+    return running(LLAMA_SERVER, "--model", gguf, *sizes, *threads, cache_mode)
 
 
 def llama_cpp_python(gguf: Path):
