@@ -69,7 +69,7 @@ def test_going_back_to_earlier_settings_brings_their_run_back(home):
 
 
 def test_of_several_earlier_runs_the_right_one_is_brought_back(home):
-    assert [run(home, f"pretrain.seed={seed}", until="pretrain") for seed in (1, 2, 1)] == [["pretrain"]] * 2 + [[]]
+    assert [run(home, f"pretrain.seed={seed}", until="pretrain") for seed in (1, 2, 0)] == [["pretrain"]] * 2 + [[]]
 
 
 @pytest.mark.parametrize(("seed", "taken"), [(0, True), (1, False)])
@@ -158,7 +158,7 @@ def test_a_model_to_go_on_from_brings_its_tokenizer(home, finished):
     assert ran(result) == ["clean", "pack", "pretrain"]
 
 
-def test_several_processes_train_under_torchrun(home, capfd):
+def test_several_processes_train_together(home, capfd):
     assert run(home, "processes=2", "pretrain.batch_tokens=512", until="pretrain") == ["pretrain"]
     assert json.loads((home / "run/pretrain/result.json").read_text(encoding="utf-8"))["tokens"] == 4 * 512
     assert "2 processes on cpu" in capfd.readouterr().err

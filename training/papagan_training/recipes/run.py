@@ -1,7 +1,6 @@
 """`papagan train` as a function: which stages are due, whether they can run, and running them."""
 
 import logging
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from papagan_training.recipes.stage import Stage
 from papagan_training.recipes.text_stages import Clean, Pack, Tokenizer
 from papagan_training.recipes.training_stages import Pretrain, Sft
 from papagan_training.recipes.workspace import Record, Workspace
+from papagan_training.train.launch import launched
 
 if TYPE_CHECKING:
     from papagan_training.recipes.budget import Budget
@@ -37,8 +37,8 @@ def look_ahead(recipe: Recipe, out: Path, until: str | None = None) -> Outlook:
 
 def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> dict[str, Any]:
     """Run the stages that are due, up to `until`. Returns what each did, and the places of the results."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise PapaganError("`papagan train` starts torchrun itself. Run it once, with --processes N.")
+    if launched()[1] > 1:
+        raise PapaganError("`papagan train` starts its processes itself. Run it once, with --processes N.")
     space = Workspace(out)
     stages = _stages(recipe, space, until)
     if (budget := _look_ahead(stages).budget) and budget.shortages:

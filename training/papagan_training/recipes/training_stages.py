@@ -1,8 +1,6 @@
-"""Pretraining and fine-tuning, in this process or in several under torchrun."""
+"""Pretraining and fine-tuning, in this process or in several."""
 
-import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +17,7 @@ from papagan_training.recipes.workspace import Record
 from papagan_training.shards.manifest import check_weights
 from papagan_training.train.checkpoints import is_run
 from papagan_training.train.conversations import Skipped, read_conversations
+from papagan_training.train.launch import launch
 from papagan_training.train.settings import SftSettings, Training
 
 if TYPE_CHECKING:
@@ -70,23 +69,9 @@ class _Training(Stage):
         with tempfile.TemporaryDirectory(prefix="papagan-train-") as scratch:
             config = Path(scratch) / "settings.yaml"
             config.write_text(yaml.safe_dump(self.own.model_dump(mode="json")), encoding="utf-8")
-            torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-            command = ["-m", "papagan", self.name, "--config", str(config), "--out", str(self.path), *self.arguments()]
-            with subprocess.Popen(
-                [*torchrun, f"--nproc-per-node={self.recipe.processes}", *command], stdout=subprocess.DEVNULL
-            ) as child:
-                # Ctrl-C reaches torchrun from the terminal. Either way we wait while the processes save.
-                before = {
-                    signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: child.terminate()),
-                    signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: child.send_signal(signal.SIGINT)),
-                }
-                try:
-                    child.wait()
-                finally:
-                    for number, handler in before.items():
-                        signal.signal(number, handler)
-        if child.returncode:
-            raise PapaganError(f"{self.name} did not finish; its messages are above. Run the same command to go on.")
+            command = [self.name, "--config", str(config), "--out", str(self.path), *self.arguments()]
+            if launch(command, self.recipe.processes, subprocess.DEVNULL):
+                raise PapaganError(f"{self.name} did not finish, for the reason above. Run the same command to go on.")
 
 
 class Pretrain(_Training):
