@@ -5,15 +5,14 @@ import os
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 import typer
 
 from papagan.cli import build_app
+from tests.deploy.nginx import ROOT, program
 from tests.server.harness import command, wait_for
 
-ROOT = Path(__file__).parents[1]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -25,9 +24,9 @@ def blocks(language, page="README.md"):
     return [code for kind, code in FENCE.findall(read(page)) if kind == language]
 
 
-def commands(program, page="README.md"):
+def commands(name, page="README.md"):
     lines = [line for block in blocks("sh", page) for line in re.split(r"\n| && ", block)]
-    return [words for line in lines if (words := shlex.split(line, comments=True))[:1] == [program]]
+    return [words for line in lines if (words := shlex.split(line, comments=True))[:1] == [name]]
 
 
 def parse(words):
@@ -39,6 +38,7 @@ def parse(words):
 
 
 def test_the_requests_get_answers_from_mini(tmp_path, capsys):
+    program("curl")
     with command(tmp_path / "log", env={"PAPAGAN_MODEL": ""}) as api:
         wait_for(lambda: api.get("/health").status_code == 200, 120)
 
@@ -81,8 +81,8 @@ def test_the_training_example_is_the_run_that_the_recipe_tests_make_and_serve():
 
 def test_the_turkish_readme_has_the_same_examples():
     assert blocks("python", "README.tr.md") == blocks("python")
-    for program in ("make", "curl", "papagan"):
-        assert commands(program, "README.tr.md") == commands(program)
+    for name in ("make", "curl", "papagan"):
+        assert commands(name, "README.tr.md") == commands(name)
 
 
 def test_the_commands_for_the_published_works_exist():
