@@ -97,11 +97,11 @@ class FusedModel:
 
     def hidden(self, tokens: Tensor, attend: PagedAttend) -> Tensor:
         """The stream before the last norm, which belongs to `head`."""
-        config = self.config
+        config, count = self.config, len(tokens)
         x = self.embedding.index_select(0, tokens).to(self.dtype)
         for layer, block in enumerate(self.blocks):
             project, out, up, down = block.projections
-            qkv = project(x).view(len(x), -1, config.head_dim)
+            qkv = project(x).view(count, -1, config.head_dim)
             if block.head_norms is not None:
                 q, k, _ = qkv.split([config.heads, config.n_kv_heads, config.n_kv_heads], dim=1)
                 for heads, norm in zip((q, k), block.head_norms, strict=True):

@@ -64,13 +64,13 @@ class Int8Projection(Projection):
         return mixed.div_(steps[:, None]).round_().to(torch.int8), steps, rows @ mean
 
     def _mixed(self, x: Tensor) -> Tensor:
-        return torch.mm(x.view(-1, len(self._mix)), self._mix).view_as(x)
+        return torch.mm(x.view(-1, self._mix.shape[0]), self._mix).view_as(x)
 
     def normalise(self, x: Tensor) -> Tensor:
         if self._gain is None:
             return torch.addcmul(self._shift, super().normalise(x), self._scale)
         assert self.norm is not None
-        if len(x) == 1:  # each operation costs more than its arithmetic here, so the norm is one number on the host
+        if x.shape[0] == 1:  # each operation costs more than its arithmetic here, so the norm is one number on the host
             mean_square = torch.linalg.vector_norm(x).item() ** 2 / x.shape[1]
             return torch.addcmul(self._shift, x, self._gain, value=(mean_square + self.norm.eps) ** -0.5)
         inverse = torch.linalg.vector_norm(x, dim=1, keepdim=True).square_().div_(x.shape[1]).add_(self.norm.eps)
@@ -78,15 +78,15 @@ class Int8Projection(Projection):
 
     def multiply(self, x: Tensor) -> Tensor:
         x = self._mixed(x)
-        largest = torch.maximum(x.amax(1, keepdim=True), x.amin(1, keepdim=True).neg_()).clamp_min_(_TINY)
+        largest = x.abs().amax(1, keepdim=True).clamp_min_(_TINY)
         y = self.product(x.div_(largest))
-        return torch.addcmul(self._bias, y, largest, out=y)
+        return torch.lerp(self._bias, y, largest, out=y)  # scales the product and not the bias
 
     def pack(self, whole: Tensor, steps: Tensor) -> None:
         raise NotImplementedError
 
     def product(self, x: Tensor) -> Tensor:
-        """Of the packed weights and `x`, which lies between -1 and 1 and may be overwritten."""
+        """Of the packed weights and `x`, plus the bias. `x` lies between -1 and 1, and may be overwritten."""
         raise NotImplementedError
 
 
@@ -98,13 +98,13 @@ class FbgemmInt8(Int8Projection):
     def pack(self, whole: Tensor, steps: Tensor) -> None:
         zeros = torch.zeros_like(steps, dtype=torch.long)
         self._packed = torch.ops.quantized.linear_prepack(
-            torch._make_per_channel_quantized_tensor(whole, steps.double(), zeros, 0), None
+            torch._make_per_channel_quantized_tensor(whole, steps.double(), zeros, 0), self._bias
         )
 
     def multiply(self, x: Tensor) -> Tensor:
-        if len(x) == 1:  # FBGEMM can find one scale by itself, which saves six operations
+        if x.shape[0] == 1:  # FBGEMM can find one scale by itself, which saves five operations
             with suppress(RuntimeError):  # but not for NaN, which must reach the sampler to be reported
-                return torch.ops.quantized.linear_dynamic(self._mixed(x), self._packed).add_(self._bias)
+                return torch.ops.quantized.linear_dynamic(self._mixed(x), self._packed)
         return super().multiply(x)
 
     def product(self, x: Tensor) -> Tensor:
@@ -118,7 +118,7 @@ class OneDnnInt8(Int8Projection):
 
     def pack(self, whole: Tensor, steps: Tensor) -> None:
         packed = torch.ops.onednn.qlinear_prepack(whole, [16, whole.shape[1]])
-        offset = whole.sum(1, dtype=torch.int32) * steps * (-128 / 127)
+        offset = self._bias - whole.sum(1, dtype=torch.int32) * steps * (128 / 127)
         self._weights = (packed, steps, torch.zeros_like(steps, dtype=torch.long), offset)
 
     def product(self, x: Tensor) -> Tensor:
