@@ -69,7 +69,7 @@ def _sample_alike(logits: Tensor, settings: Sampling, draws: Sequence[float]) ->
     cumulative = probabilities.cumsum(-1)
     total = cumulative.select(-1, -1)
     # The first place whose running sum reaches a point in (0, total] cannot be a token with no probability.
-    points = to_device([1 - draw for draw in draws], logits.device).mul_(total).unsqueeze_(-1)
+    points = (to_device([1 - draw for draw in draws], logits.device) * total).unsqueeze_(-1)
     places = torch.searchsorted(cumulative, points).clamp_(max=cumulative.shape[-1] - 1)
     return (places if ids is None else ids.gather(-1, places)).view(-1), total
 

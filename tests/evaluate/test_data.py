@@ -2,6 +2,7 @@ import json
 import lzma
 import shutil
 
+import datasets
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -61,7 +62,8 @@ def test_a_copy_of_the_hubs_files_gives_the_same_items_as_the_authors(data, hub,
 def test_without_data_the_hub_is_asked(data, hub, monkeypatch, name):
     def load_dataset(repo, config, split, **_):
         assert repo != "juletxara/turblimp" or config in PHENOMENA
-        return hub.get((repo, config), hub["juletxara/turblimp", "binding"])[split]
+        rows = hub.get((repo, config), hub["juletxara/turblimp", "binding"])[split]
+        return datasets.Dataset.from_list(rows).to_iterable_dataset()
 
     monkeypatch.setattr("datasets.load_dataset", load_dataset)
     benchmark, local = BENCHMARKS[name], Data([str(data)])
