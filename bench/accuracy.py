@@ -8,6 +8,7 @@ from pathlib import Path
 from tables import table
 
 import papagan
+from papagan.devices import has_bfloat16, pick_device
 from papagan.engine.request import Request
 
 WINDOW = 512
@@ -34,11 +35,13 @@ def logprobs(model: str, texts: dict[str, str], windows: int, **options: str) ->
 
 
 def run(model: str, options: argparse.Namespace) -> str:
-    texts = {path.name: Path.read_text(path, encoding="utf-8") for path in options.text or []} or default_texts()
+    texts = {path.name: path.read_text(encoding="utf-8") for path in options.text or []} or default_texts()
     exact = logprobs(model, texts, options.windows, device="cpu", dtype="float32")
     narrow = {"int8": {"quantize": "int8"}} if options.device == "cpu" else {}
+    if has_bfloat16(pick_device(options.device)):  # emulated, it would take many minutes
+        narrow["bfloat16"] = {"dtype": "bfloat16"}
     rows = []
-    for kind, settings in (narrow | {"bfloat16": {"dtype": "bfloat16"}}).items():
+    for kind, settings in narrow.items():
         for name, scores in logprobs(model, texts, options.windows, device=options.device, **settings).items():
             losses = [wide - score for wide, score in zip(exact[name], scores, strict=True)]
             change, error = math.expm1(statistics.mean(losses)), statistics.stdev(losses) / len(losses) ** 0.5
