@@ -12,6 +12,8 @@ from papagan.files import read_json
 
 ALIASES = {"papagan-1.3b": PUBLISHED}
 MINI = Path(__file__).parents[1] / "mini"
+FIRST_MINI = MINI.with_name("mini-0.1")  # users' adapters and checkpoints may stand on its weights
+BUILT_IN = {folder.name: folder for folder in (MINI, FIRST_MINI)}
 MINI_NOTICE = (
     "This is mini, the built-in demonstration model: it greets and writes Turkish, but has no reliable knowledge. "
     "For a real model, run: papagan {command} papagan-1.3b (or name a model folder, a .gguf file or a hub id)."
@@ -42,8 +44,8 @@ def fetch(model: str | Path) -> Path:
     """The files of `model` as their author left them."""
     path = Path(model).expanduser()
     # A model folder of that name wins, but no other folder may hide the default model.
-    if model == MINI.name and not (path / "config.json").exists():
-        return MINI
+    if isinstance(model, str) and model in BUILT_IN and not (path / "config.json").exists():
+        return BUILT_IN[model]
     if path.is_dir():
         return path
     if path.exists():

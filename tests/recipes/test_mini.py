@@ -1,12 +1,17 @@
 """The shipped model, and the places that name it as a demonstration."""
 
+import json
+
 import pytest
 
 import papagan
 from papagan.checkpoint.hf_config import read_config
-from papagan.checkpoint.locate import MINI, locate
+from papagan.checkpoint.locate import FIRST_MINI, MINI, locate
 from papagan_training.recipes.settings import load_recipe
 from papagan_training.tokenizer.find import find_tokenizer
+from papagan_training.train.checkpoints import best_checkpoint, checkpoint_source, fingerprint
+from papagan_training.train.settings import SftSettings
+from papagan_training.train.sft import sft
 from papagan_web.view import WORDS, parts
 from tests.server.harness import command, wait_for
 
@@ -49,3 +54,14 @@ def test_another_folder_called_mini_does_not_hide_it(tmp_path, monkeypatch, find
     assert find("mini") == MINI
     (tmp_path / "mini").mkdir()
     assert locate("mini") == MINI
+
+
+def test_adapters_that_0_1_0_trained_on_its_mini_still_open(tmp_path):
+    assert fingerprint(FIRST_MINI) == "ab0d8038b8f1cede9e2366adf90cb2a5"
+    (rows := tmp_path / "rows.csv").write_text("soru,cevap\nSelam,Merhaba\n", encoding="utf-8")
+    sft("mini-0.1", [str(rows)], run := tmp_path / "run", SftSettings(epochs=1, device="cpu"))
+    (record,) = (path for path in best_checkpoint(run).path.glob("*.json") if b'"fingerprint"' in path.read_bytes())
+    stored = json.loads(record.read_bytes())
+    stored["base"] |= {"name": "mini", "folder": str(MINI)}  # as that release named its base
+    record.write_text(json.dumps(stored), encoding="utf-8")
+    assert checkpoint_source(run).config == read_config(FIRST_MINI) != read_config(MINI)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from papagan.checkpoint.assets import TOKENIZER_FILES
-from papagan.checkpoint.locate import ALIASES, MINI, Repository
+from papagan.checkpoint.locate import ALIASES, BUILT_IN, Repository
 from papagan.errors import PapaganError
 
 
@@ -12,8 +12,8 @@ def find_tokenizer(name: str) -> Path:
     """A local file or folder, or the folder of a hub model's tokenizer, fetched without the weights."""
     if (path := Path(name).expanduser()).exists():
         return path
-    if name == MINI.name:
-        return MINI
+    if name in BUILT_IN:
+        return BUILT_IN[name]
     repo = ALIASES.get(name, name)
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
         repository = Repository(repo)

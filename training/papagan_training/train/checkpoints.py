@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from papagan.checkpoint.assets import read_assets
-from papagan.checkpoint.locate import locate
+from papagan.checkpoint.locate import FIRST_MINI, MINI, locate
 from papagan.errors import PapaganError
 from papagan.files import read_json
 
@@ -108,6 +108,8 @@ def checkpoint_source(path: Path, base: Path | None = None) -> "Source":
 
 def _base_folder(base: dict[str, str], folder: Path | None) -> Path:
     if folder is None:
+        if base["name"] == MINI.name and base["fingerprint"] == fingerprint(FIRST_MINI):
+            return FIRST_MINI
         folder = Path(base["folder"]) if Path(base["folder"]).is_dir() else locate(base["name"])
     if fingerprint(folder) != base["fingerprint"]:
         raise PapaganError(f"This checkpoint holds adapters for the model that was at {folder}, which has changed.")

@@ -1,4 +1,4 @@
-# The built-in model. `--data` is a folder with tr-text and tr-eval; docs/mini.md lists their origins.
+# The built-in model. `--data` is a folder with tr-text, tr-sft and tr-eval; docs/mini.md lists their origins.
 # news-ntrex, ud-boun and ud-pud are left out whole, to measure on. Common Voice holds sentences of the novel, so the
 # novel could not serve for that. Statutes and manuals are left out for their terms and their narrow language.
 text:
@@ -13,7 +13,11 @@ text:
   - $data/tr-text/wikipedia-paragraphs.jsonl.xz
   - $data/tr-text/wikipedia-sentences-exams.jsonl.xz
   - $data/tr-text/wikipedia-sentences-ner.jsonl.xz
-chat: $here/mini-dialogues-model-written.jsonl
+# The other sets in tr-sft answer questions of fact, which would teach a model this small to make facts up.
+chat:
+  - $here/mini-dialogues-model-written.jsonl
+  - $data/tr-sft/chatterbot-sharegpt.json
+  - $data/tr-sft/daily-dialogues.jsonl.xz
 
 clean:
   lang: tr
@@ -33,19 +37,20 @@ tokenizer:
     common-voice: 1.25
     novel-kurk-mantolu-madonna: 1.25
     storybooks: 1.25
-    tatoeba: 0.6 # or every answer is about Tom
+    tatoeba: 0.35 # or every answer is about Tom
+    ud-kenet: 1.25
     wikipedia-sentences-exams: 0.7
 
 pretrain:
-  model: {layers: 4, width: 160, heads: 5, mlp_width: 448}
+  model: {layers: 5, width: 192, heads: 4, mlp_width: 512}
   context: 1024
   short_windows: {context: 256, share: 0.92}
   batch_tokens: 4096
-  steps: 1300
+  steps: 3100
   weights: *mix
   optimizer: {name: muon, lr: 0.007}
-  schedule: {name: wsd, warmup: 40, decay: 0.53}
-  validation: {every: 200, patience: 0}
+  schedule: {name: wsd, warmup: 40, decay: 0.6}
+  validation: {every: 310, patience: 0}
   validation_tokens: 40960
   compile: true
   micro_batch_tokens: 1024
@@ -53,10 +58,11 @@ pretrain:
 
 sft:
   full: true # adapters are too little for a model this small to tell one question from another
-  epochs: 8
-  batch_size: 8
-  replay: {windows: 1, context: 512, weights: *mix} # short windows would let it forget long texts
-  optimizer: {lr: 1.0e-3}
+  epochs: 3
+  batch_size: 32
+  max_length: 512
+  replay: {windows: 2, context: 512, weights: *mix} # short windows would let it forget long texts
+  optimizer: {name: muon, lr: 2.0e-3}
   schedule: {floor: 0}
   validation_share: 0 # every row is a lesson
 
@@ -118,6 +124,12 @@ card:
     - name: wikipedia-sentences-ner
       origin: Turkish Wikipedia's editors, github.com/turkish-nlp-suite/Turkish-Wiki-NER-Dataset
       license: CC BY-SA 4.0
+    - name: chatterbot-sharegpt
+      origin: the ChatterBot corpus's contributors, copyright 2017 Gunther Cox, github.com/gunthercox/chatterbot-corpus
+      license: BSD-3-Clause
+    - name: daily-dialogues
+      origin: synthetic, model-assisted turns recombined by a program, github.com/3nesdeniz/turkish-daily-dialogues-5k
+      license: CC BY 4.0
     - name: mini-dialogues-model-written
       origin: greetings and answers about the model and its limits, model-written for Papağan and combined by a program
       license: Apache-2.0
