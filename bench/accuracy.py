@@ -3,7 +3,6 @@
 import argparse
 import math
 import statistics
-from pathlib import Path
 
 from tables import table
 
