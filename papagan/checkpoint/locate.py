@@ -31,13 +31,18 @@ def locate(model: str | Path) -> Path:
     path = fetch(model)
     if path.is_dir() and is_foreign(path):
         return imported(path)
+    path = finished_model(path)
     if path.is_dir() and not (path / "config.json").exists():
-        if (path / "model" / "config.json").exists():  # the folder of a training run
-            return path / "model"
         if (path / "adapter_config.json").exists():
             raise PapaganError(f"{path} holds only adapters. Merge them: papagan convert BASE OUT --adapter {path}")
         raise PapaganError(f"{path} is not a model folder: it has no config.json.")
     return path
+
+
+def finished_model(path: Path) -> Path:
+    """The model that a run or a recipe left in `path`, or else `path` itself."""
+    made = path / "model"
+    return made if (made / "config.json").exists() and not (path / "config.json").exists() else path
 
 
 def fetch(model: str | Path) -> Path:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from papagan.backends.torch.projection import Projection, has_fbgemm
+from papagan.backends.torch.projection import Projection, has_fbgemm, has_onednn
 from papagan.devices import cpu_has
 from papagan.errors import PapaganError
 
@@ -134,7 +134,7 @@ def has_dot_product() -> bool:
 
 
 def int8_projection() -> type[Int8Projection]:
-    if not (cpu_has("avx2") and torch.backends.mkldnn.is_available()):
+    if not has_onednn():
         raise PapaganError("--quantize int8 needs an x86 processor with AVX2. Here, serve a Q8_0 GGUF instead.")
     if has_dot_product() or not (has_fbgemm() and hasattr(torch, "_make_per_channel_quantized_tensor")):
         return OneDnnInt8

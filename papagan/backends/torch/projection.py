@@ -74,9 +74,13 @@ class HalfProjection(Projection):
 def cpu_projection(dtype: torch.dtype) -> type[Projection]:
     if dtype == torch.float16:
         return HalfProjection if has_fbgemm() else Projection
-    if not (cpu_has("avx2") and torch.backends.mkldnn.is_available()):
+    if not has_onednn():
         return Projection
     return OneDnnProjection if dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported() else Projection
+
+
+def has_onednn() -> bool:
+    return cpu_has("avx2") and torch.backends.mkldnn.is_available()
 
 
 def has_fbgemm() -> bool:

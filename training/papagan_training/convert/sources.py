@@ -11,7 +11,7 @@ from papagan.checkpoint.assets import Assets, read_assets, write_assets
 from papagan.checkpoint.importer.detect import is_foreign
 from papagan.checkpoint.importer.foreign import read_foreign
 from papagan.checkpoint.importer.overrides import read_overrides
-from papagan.checkpoint.locate import fetch, is_gguf, locate
+from papagan.checkpoint.locate import fetch, finished_model, is_gguf, locate
 from papagan.checkpoint.source import Source, folder_source, merged
 from papagan.errors import PapaganError
 from papagan.files import write_json
@@ -25,8 +25,7 @@ from papagan_training.train import checkpoints
 
 def open_source(path: Path, settings: ConvertSettings, scratch: Path) -> tuple[Source, torch.dtype]:
     """The model, and the type it is stored in. Merged weights stay in float32 until the export casts them."""
-    if (path / "model" / "config.json").exists() and not (path / "config.json").exists():  # a finished run or recipe
-        path = path / "model"
+    path = finished_model(path)
     neox = path.is_dir() and is_neox_checkpoint(path)
     if not neox and (settings.tokenizer or settings.neox_config):
         raise PapaganError(f"--tokenizer and --neox-config are for GPT-NeoX checkpoints, which {path} is not.")
