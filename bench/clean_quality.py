@@ -14,10 +14,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from papagan_training.common.readers import read_documents, read_rows
 from papagan_training.corpus.records import read_records
 from papagan_training.corpus.run import clean_corpus
 from papagan_training.corpus.settings import CleanSettings
-from papagan_training.readers import read_documents, read_rows
 
 PROSE = {
     "tr": {

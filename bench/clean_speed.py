@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from papagan_training.readers import read_documents
+from papagan_training.common.readers import read_documents
 
 
 def measure(label: str, command: list[str], megabytes: float) -> float:

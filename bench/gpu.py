@@ -13,10 +13,11 @@ from random_model import random_model
 
 import papagan
 from papagan.checkpoint.folder import load_model
-from papagan.config import PRESETS
 from papagan.devices import pick_device
-from papagan.engine.request import Request, Sampling
+from papagan.engine.request import Request
 from papagan.errors import PapaganError
+from papagan.model.config import PRESETS
+from papagan.sampling import Sampling
 
 HERE = Path(__file__).parent
 TOLERANCE = 0.1  # in log-probability, on average; a wrong kernel misses by ten times as much

@@ -12,11 +12,11 @@ from pathlib import Path
 import torch
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
-from papagan.chat import PapaganTemplate
-from papagan.checkpoint.assets import PAPAGAN_SAMPLING, Assets
 from papagan.checkpoint.folder import save_model
-from papagan.config import PRESETS, PapaganConfig
-from papagan.model import Papagan
+from papagan.formats.assets import PAPAGAN_SAMPLING, Assets
+from papagan.model.config import PRESETS, PapaganConfig
+from papagan.model.transformer import Papagan
+from papagan.text.templates import PapaganTemplate
 from papagan.tokenizer import load_tokenizer
 from papagan.tokenizer.export import write_json_tokenizer
 
@@ -62,7 +62,7 @@ def random_model(out: Path, preset: str = "papagan-1.3b", kind: str | None = Non
         write_random_model(folder, PRESETS[preset])
     if kind is None:
         return folder
-    from papagan.checkpoint.gguf_writer import write_gguf
+    from papagan.formats.gguf.writer import write_gguf
 
     if not (path := out / f"random-{preset}.{kind}.gguf").exists():
         write_gguf(folder, path, kind)

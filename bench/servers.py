@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from papagan.devices import usable_cores
+from papagan.machine import usable_cores
 
 THREADS = usable_cores()
 LLAMA_SERVER = os.environ.get("LLAMA_SERVER", "bench/llama.cpp/build/bin/llama-server")  # `make bench` builds it

@@ -17,8 +17,8 @@ from load import memory_bandwidth
 from random_model import random_model
 
 from papagan.checkpoint.locate import locate
-from papagan.config import PRESETS
 from papagan.files import write_aside
+from papagan.model.config import PRESETS
 
 SMALL, MEDIUM = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from train_common import WARM_UP, compare, speed, time_ours, time_trainer
 
-from papagan.checkpoint.hf_config import to_hf
+from papagan.formats.folder.config import to_hf
 from papagan_training.train.data import TextData
 from papagan_training.train.job import Job
 from papagan_training.train.pretrain import new_config

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from papagan.api import load
-    from papagan.config import PapaganConfig
-    from papagan.model import Papagan
+    from papagan.model.config import PapaganConfig
     from papagan.model.lora import apply_lora
+    from papagan.model.transformer import Papagan
 
 __all__ = ["Papagan", "PapaganConfig", "apply_lora", "load"]
 
 # Imported on first use: torch takes seconds, and `papagan --help` needs none of it.
-_HOMES = {"load": "api", "PapaganConfig": "config", "Papagan": "model", "apply_lora": "model.lora"}
+_HOMES = {"load": "api", "PapaganConfig": "model.config", "Papagan": "model.transformer", "apply_lora": "model.lora"}
 
 
 def __getattr__(name: str) -> Any:

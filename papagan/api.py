@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from papagan.backends import build_scheduler
-from papagan.chat import Message, as_messages
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.locate import locate
 from papagan.engine.client import Engine
-from papagan.engine.request import Event, Request, Sampling, Score
+from papagan.engine.request import Event, Request, Score
 from papagan.errors import PapaganError, RequestError
+from papagan.formats.assets import read_assets
 from papagan.options import Options
+from papagan.sampling import Sampling
+from papagan.text.messages import Message, as_messages
 from papagan.tokenizer import common_prefix
 
 Messages = str | Iterable[Message | Mapping[str, str]]

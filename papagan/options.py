@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from papagan.errors import PapaganError
 
 DEFAULT_MODEL = "mini"
+BACKENDS = ("auto", "native", "torch", "llamacpp")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 
 @dataclass(frozen=True)
 class Options:
+    backend: str = "auto"  # one of BACKENDS
     device: str = "auto"  # or cpu, mps, cuda, cuda:N
     dtype: str = "auto"  # one of DTYPES; a GGUF keeps its own
     gpu_memory: float = 0.9  # the share of the GPU's memory that weights and cache may take
@@ -23,6 +25,8 @@ class Options:
     quantize: str | None = None  # "int8": weights and activations in 8 bits, for safetensors on a CPU
 
     def __post_init__(self) -> None:
+        if self.backend not in BACKENDS:
+            raise PapaganError(f"--backend is one of {', '.join(BACKENDS)}, not '{self.backend}'.")
         if self.dtype not in DTYPES:
             raise PapaganError(f"--dtype is one of {', '.join(DTYPES)}, not '{self.dtype}'.")
         if self.quantize not in (None, "int8"):

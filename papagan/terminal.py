@@ -13,7 +13,7 @@ from papagan.options import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from papagan.api import Model
-    from papagan.chat import Message
+    from papagan.text.messages import Message
 
 # A model's output must not steer the terminal.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,8 +31,8 @@ def chat(
 ) -> None:
     """Chat in the terminal. /new starts again, Ctrl-C stops an answer, Ctrl-D leaves."""
     from papagan.api import load
-    from papagan.chat import Message
     from papagan.checkpoint.locate import MINI, MINI_NOTICE
+    from papagan.text.messages import Message
 
     options = {"device": device, "dtype": dtype, "quantize": quantize, "chat_template": chat_template}
     with load(model, max_sequences=1, **options) as loaded:
@@ -64,8 +64,8 @@ def _questions() -> Iterator[str]:
 
 
 def _turn(model: "Model", messages: list["Message"], **settings: Any) -> list["Message"]:
-    from papagan.chat import Message
-    from papagan.history import fit_history
+    from papagan.text.history import fit_history
+    from papagan.text.messages import Message
 
     kept, _ = fit_history(messages, model.chat_prompt, model.info.context, settings["max_tokens"])
     if len(kept) < len(messages):

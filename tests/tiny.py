@@ -7,11 +7,11 @@ from dataclasses import replace
 import sentencepiece
 import torch
 
-from papagan.chat import PapaganTemplate
-from papagan.checkpoint.assets import PAPAGAN_SAMPLING, Assets
 from papagan.checkpoint.folder import save_model
-from papagan.config import PapaganConfig, neox_config
-from papagan.model import Papagan
+from papagan.formats.assets import PAPAGAN_SAMPLING, Assets
+from papagan.model.config import PapaganConfig, neox_config
+from papagan.model.transformer import Papagan
+from papagan.text.templates import PapaganTemplate
 from papagan.tokenizer import load_tokenizer
 
 VOCAB = 512

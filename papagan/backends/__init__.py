@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from papagan.checkpoint.assets import Assets, read_assets
+from papagan.formats.assets import Assets, read_assets
 from papagan.options import Options
 
 if TYPE_CHECKING:

@@ -1,8 +1,8 @@
 """How long a context and how large a cache fit in memory."""
 
-from papagan.devices import free_memory
 from papagan.engine.pages import PAGE, pages_for
 from papagan.errors import PapaganError
+from papagan.machine import free_memory
 from papagan.options import Options
 
 DEFAULT_CONTEXT_CAP = 8192

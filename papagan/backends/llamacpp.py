@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from papagan.backends.capacity import choose_context, choose_pages
-from papagan.devices import parse_device, usable_cores
+from papagan.devices import parse_device
 from papagan.engine.backend import Limits, Span
 from papagan.engine.pages import PAGE, PageTable
 from papagan.engine.request import EngineInfo
 from papagan.errors import PapaganError
 from papagan.libllama import Device, find_devices, last_errors, llama, open_model, read_metadata
+from papagan.machine import usable_cores
 from papagan.options import Options
 
 _MAX_SEQUENCES = 256  # llama.cpp's own limit

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from papagan.checkpoint.assets import Assets, write_assets
-from papagan.checkpoint.hf_config import read_config, to_hf
-from papagan.checkpoint.names import NOT_A_WEIGHT, listed, split_stored, stored_layout, stored_name, to_stored
-from papagan.checkpoint.tensor_files import WEIGHTS, open_tensors, save_tensors, weight_names
-from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.files import require_free, write_aside, write_json
-from papagan.model import Papagan
+from papagan.formats.assets import Assets, write_assets
+from papagan.formats.folder.config import read_config, to_hf
+from papagan.formats.folder.names import NOT_A_WEIGHT, listed, split_stored, stored_layout, stored_name, to_stored
+from papagan.formats.folder.tensor_files import WEIGHTS, open_tensors, save_tensors, weight_names
+from papagan.model.config import PapaganConfig
+from papagan.model.transformer import Papagan
 
 _FLOATS = {"F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"}
 

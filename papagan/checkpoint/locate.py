@@ -4,11 +4,11 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from papagan.checkpoint.assets import ASSET_FILES
-from papagan.checkpoint.importer import imported
-from papagan.checkpoint.importer.detect import PUBLISHED, is_foreign
 from papagan.errors import PapaganError
 from papagan.files import read_json
+from papagan.formats.assets import ASSET_FILES
+from papagan.formats.importer import imported
+from papagan.formats.importer.detect import PUBLISHED, is_foreign
 
 ALIASES = {"papagan-1.3b": PUBLISHED}
 MINI = Path(__file__).parents[1] / "mini"

@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from papagan.engine.request import Sampling
+from papagan.sampling import Sampling
 
 
 class Rule(Protocol):

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from papagan.engine.request import Sampling, Score
+from papagan.engine.request import Score
+from papagan.sampling import Sampling
 
 GREEDY_BELOW = 1e-3  # of temperature
 FAILED = -1  # stands for the token of a row that held NaN, or nothing but minus infinity

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from papagan.engine.request import Sampling
 from papagan.engine.sampler import sample
 from papagan.errors import PapaganError
 from papagan.model.transformer import causal_attention
+from papagan.sampling import Sampling
 
 if TYPE_CHECKING:
     from papagan.model.transformer import Papagan

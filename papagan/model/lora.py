@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from papagan.checkpoint.names import join_stored, split_stored, stored_layout
-from papagan.checkpoint.tensor_files import open_tensors, save_tensors
-from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
+from papagan.formats.folder.names import join_stored, split_stored, stored_layout
+from papagan.formats.folder.tensor_files import open_tensors, save_tensors
+from papagan.model.config import PapaganConfig
 from papagan.model.transformer import Papagan
 
 TARGETS = ("q", "k", "v", "o", "gate", "up", "down")

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from papagan.config import PapaganConfig
+from papagan.model.config import PapaganConfig
 
 Rotation = tuple[Tensor, Tensor]
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from papagan.config import PapaganConfig
+from papagan.model.config import PapaganConfig
 from papagan.model.rope import Rotation, rotate, rotation
 
 # (layer, q, k, v) -> output, all shaped [..., tokens, heads, head_dim]

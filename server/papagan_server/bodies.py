@@ -10,8 +10,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import from_json
 
 from papagan.api import Model
-from papagan.engine.request import Request, Sampling
+from papagan.engine.request import Request
 from papagan.errors import RequestError
+from papagan.sampling import Sampling
 from papagan.tokenizer import mend_surrogates
 from papagan_server import limits
 from papagan_server.errors import quoted

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from papagan.api import Model
-from papagan.chat import Message
 from papagan.errors import RequestError
-from papagan.history import fit_history
+from papagan.text.history import fit_history
+from papagan.text.messages import Message
 from papagan_server import limits
 from papagan_server.bodies import Fields
 from papagan_server.errors import quoted

@@ -5,7 +5,7 @@ import pytest
 import sentencepiece
 from huggingface_hub import constants
 
-from papagan.checkpoint.importer.passage import PASSAGE
+from papagan.formats.importer.passage import PASSAGE
 from tests import tiny
 from tests.convert import homemade
 

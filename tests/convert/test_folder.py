@@ -8,11 +8,11 @@ import transformers
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
-from papagan.chat import as_messages
-from papagan.checkpoint import source
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.folder import load_model
 from papagan.errors import PapaganError
+from papagan.formats import source
+from papagan.formats.assets import read_assets
+from papagan.text.messages import as_messages
 from papagan_training.convert.export import convert
 from papagan_training.convert.settings import ConvertSettings
 from tests import tiny

@@ -10,16 +10,16 @@ from safetensors.torch import load_file
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import papagan
-from papagan.chat import as_messages
-from papagan.checkpoint import gguf_writer
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.folder import load_model
-from papagan.checkpoint.gguf_vocabulary import SPLITTERS
-from papagan.checkpoint.gguf_writer import QUANTISED_KINDS, write_gguf
-from papagan.checkpoint.hf_config import read_config
-from papagan.checkpoint.importer.passage import PASSAGE
-from papagan.config import RopeScaling
 from papagan.errors import PapaganError
+from papagan.formats.assets import read_assets
+from papagan.formats.folder.config import read_config
+from papagan.formats.gguf import writer as gguf_writer
+from papagan.formats.gguf.write_vocabulary import SPLITTERS
+from papagan.formats.gguf.writer import QUANTISED_KINDS, write_gguf
+from papagan.formats.importer.passage import PASSAGE
+from papagan.model.config import RopeScaling
+from papagan.text.messages import as_messages
 from papagan.tokenizer.export import write_json_tokenizer
 from papagan_training.convert.export import convert
 from papagan_training.convert.settings import ConvertSettings

@@ -8,12 +8,12 @@ import torch
 from huggingface_hub import ModelCard, constants, hf_api
 from typer.testing import CliRunner
 
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.folder import load_model
-from papagan.checkpoint.gguf_writer import write_gguf
 from papagan.checkpoint.locate import locate
 from papagan.cli import build_app
 from papagan.errors import PapaganError
+from papagan.formats.assets import read_assets
+from papagan.formats.gguf.writer import write_gguf
 from papagan_training.convert.push import PushSettings, push
 from papagan_training.evaluate.run import evaluate
 from papagan_training.evaluate.settings import EvalSettings

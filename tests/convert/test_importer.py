@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import load_file
 
 import papagan
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.folder import load_model
 from papagan.checkpoint.locate import locate
 from papagan.errors import PapaganError
+from papagan.formats.assets import read_assets
 from papagan_training.convert.export import convert
 from papagan_training.convert.settings import ConvertSettings
 from tests.convert import homemade

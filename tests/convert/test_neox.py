@@ -8,9 +8,9 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from papagan.checkpoint.assets import read_assets
-from papagan.checkpoint.hf_config import read_config
 from papagan.errors import PapaganError
+from papagan.formats.assets import read_assets
+from papagan.formats.folder.config import read_config
 from papagan_training.convert.export import convert
 from papagan_training.convert.settings import ConvertSettings
 from tests import tiny

@@ -11,9 +11,9 @@ from papagan.backends.torch import graphs, kernels
 from papagan.backends.torch.attention import Cache
 from papagan.backends.torch.fused import FusedModel
 from papagan.backends.torch.projection import Projection
-from papagan.config import PRESETS
 from papagan.engine.pages import PageTable
-from papagan.model import Papagan
+from papagan.model.config import PRESETS
+from papagan.model.transformer import Papagan
 
 POINTERS = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.int32: "*i32"}
 

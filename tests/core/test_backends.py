@@ -5,8 +5,9 @@ import torch
 import transformers
 
 import papagan
-from papagan.engine.request import Request, Sampling
+from papagan.engine.request import Request
 from papagan.errors import PapaganError, RequestError
+from papagan.sampling import Sampling
 
 PROMPTS = ["The capital of France is", "Once upon a time, in a small town by the sea, there lived a", "İstanbul 🦜"]
 
@@ -14,7 +15,7 @@ PROMPTS = ["The capital of France is", "Once upon a time, in a small town by the
 @pytest.fixture(scope="module")
 def tiny_gguf(tiny_model, tmp_path_factory):
     pytest.importorskip("llama_cpp", reason="needs the gguf extra")
-    from papagan.checkpoint.gguf_writer import write_gguf
+    from papagan.formats.gguf.writer import write_gguf
 
     write_gguf(tiny_model, path := tmp_path_factory.mktemp("gguf") / "tiny.gguf", "F32")
     return path

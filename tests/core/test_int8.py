@@ -9,8 +9,9 @@ import papagan
 from papagan.backends.torch import int8
 from papagan.backends.torch.calibration import Watched
 from papagan.backends.torch.projection import Projection, has_fbgemm
-from papagan.engine.request import Request, Sampling
+from papagan.engine.request import Request
 from papagan.errors import PapaganError
+from papagan.sampling import Sampling
 
 pytestmark = [
     pytest.mark.skipif(not has_fbgemm(), reason="needs an x86 processor with AVX2"),

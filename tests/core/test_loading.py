@@ -9,10 +9,10 @@ from safetensors.torch import load_file, save_file
 
 import papagan
 from papagan.backends.capacity import choose_pages
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.folder import load_model
 from papagan.checkpoint.locate import locate
 from papagan.errors import PapaganError, RequestError
+from papagan.formats.assets import read_assets
 from papagan.options import Options
 
 UP = "model.layers.1.mlp.up_proj.weight"

@@ -9,10 +9,10 @@ import transformers
 
 import papagan
 from papagan.checkpoint.folder import load_model
-from papagan.config import PRESETS, RopeScaling
 from papagan.engine.request import Request
 from papagan.errors import PapaganError
-from papagan.model import Papagan
+from papagan.model.config import PRESETS, RopeScaling
+from papagan.model.transformer import Papagan
 from tests import tiny
 
 SHAPES = {

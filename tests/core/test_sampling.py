@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import papagan
 from papagan.engine.penalties import Dry, PresenceAndFrequency, Repetition
-from papagan.engine.request import Sampling
 from papagan.engine.sampler import sample
 from papagan.engine.stopping import StopFilter
 from papagan.errors import RequestError
+from papagan.sampling import Sampling
 from tests import tiny
 
 LOGITS = 3 * torch.randn(1, 700, generator=torch.Generator().manual_seed(0))

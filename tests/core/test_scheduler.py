@@ -9,9 +9,10 @@ import pytest
 
 from papagan.api import Result
 from papagan.engine.client import Engine
-from papagan.engine.request import Request, Sampling
+from papagan.engine.request import Request
 from papagan.engine.scheduler import Scheduler
 from papagan.errors import EngineStopped, QueueFull
+from papagan.sampling import Sampling
 from papagan.tokenizer import load_tokenizer
 from tests.core.fake import CONTEXT, VOCAB, FakeBackend, logits_after
 

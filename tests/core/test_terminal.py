@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 import papagan
-from papagan.chat import Message
 from papagan.terminal import _CONTROL_CHARACTERS
+from papagan.text.messages import Message
 
 
 def run(*arguments, typed=""):

@@ -8,9 +8,10 @@ import transformers
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from papagan.chat import JinjaTemplate, Message, PapaganTemplate, as_messages
-from papagan.checkpoint.assets import read_assets
 from papagan.errors import PapaganError, RequestError
+from papagan.formats.assets import read_assets
+from papagan.text.messages import Message, as_messages
+from papagan.text.templates import JinjaTemplate, PapaganTemplate
 from papagan.tokenizer import Decoder, load_tokenizer
 from papagan.tokenizer.export import write_json_tokenizer
 from tests import tiny

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 from papagan.cli import build_app
 from papagan.errors import PapaganError
+from papagan_training.common.readers import expand_inputs, read_documents
 from papagan_training.corpus import cli, language
 from papagan_training.corpus.settings import CleanSettings
-from papagan_training.readers import expand_inputs, read_documents
 from tests.corpus.prose import clean, contents, prose, rows_of, write_rows
 
 PRIVATE = "0532 123 45 67, 10000000146, TR33 0006 1005 1978 6457 8413 26, gizli@ornek.com"

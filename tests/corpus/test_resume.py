@@ -15,10 +15,10 @@ import psutil
 import pytest
 
 from papagan.errors import PapaganError
+from papagan_training.common.readers import expand_inputs
 from papagan_training.corpus import language, sift
 from papagan_training.corpus.output import open_output
 from papagan_training.corpus.plan import Batch, make_stripes
-from papagan_training.readers import expand_inputs
 from tests.corpus.prose import clean, contents, prose, rows_of, write_rows
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -171,7 +171,7 @@ def test_a_result_that_was_half_replaced_is_not_read(tmp_path, monkeypatch):
 
 def test_a_download_is_private_is_fetched_once_and_goes_with_the_work(tmp_path, judged, monkeypatch):
     streams = [iter([{"text": f"{prose(1)} gizli@ornek.com"}])]
-    monkeypatch.setattr("papagan_training.readers.hub._stream", lambda dataset: streams.pop())
+    monkeypatch.setattr("papagan_training.common.readers.hub._stream", lambda dataset: streams.pop())
     out = tmp_path / "out"
     judged.limit = 0
     with pytest.raises(PapaganError, match="No space left"):

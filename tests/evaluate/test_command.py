@@ -57,7 +57,7 @@ def test_a_rerun_scores_only_what_has_changed(folder, text, tmp_path, caplog):
 
 def test_a_gguf_scores_as_its_folder_does(folder, data, tmp_path):
     pytest.importorskip("llama_cpp")
-    from papagan.checkpoint.gguf_writer import write_gguf
+    from papagan.formats.gguf.writer import write_gguf
 
     write_gguf(folder, tmp_path / "model.gguf", "F32")
     report = run(folder, tmp_path / "model.gguf", "--task", "exams,turblimp", "--data", data, "--json")

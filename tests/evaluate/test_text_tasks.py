@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import papagan
+from papagan_training.common.text import words
 from papagan_training.evaluate.answers import gives_answer
 from papagan_training.evaluate.card import CardTask, Question, load_passages, load_questions, repetition
 from papagan_training.evaluate.perplexity import PerplexityTask, windows
-from papagan_training.text import words
 from tests import tiny
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from papagan.errors import PapaganError
-from papagan_training.readers import ROW_FORMATS, HubDataset, expand_inputs, pages, read_documents
-from papagan_training.readers.inputs import CLEAN_MANIFEST
+from papagan_training.common.readers import ROW_FORMATS, HubDataset, expand_inputs, pages, read_documents
+from papagan_training.common.readers.inputs import CLEAN_MANIFEST
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from papagan.errors import PapaganError
-from papagan_training.readers import HubDataset, read_rows
+from papagan_training.common.readers import HubDataset, read_rows
 
 COLUMNS = ["soru", "yanıt"]
 ROWS = [{"soru": "Başkent neresi, peki?", "yanıt": "Ankara; evet"}, {"soru": "007", "yanıt": 'NA "iki\nsatır"'}]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from papagan_training.text import fold, stem, words
+from papagan_training.common.text import fold, stem, words
 
 
 @pytest.mark.parametrize(

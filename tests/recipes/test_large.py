@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from papagan.checkpoint.hf_config import read_config
+from papagan.formats.folder.config import read_config
 from papagan_training.evaluate.benchmarks import PHENOMENA
 from papagan_training.recipes.run import run_recipe
 from papagan_training.recipes.settings import load_recipe
@@ -53,7 +53,7 @@ def hub(tmp_path, monkeypatch):
     def stream(dataset):
         yield from map(json.loads, files[dataset.name, dataset.config].read_text(encoding="utf-8").splitlines())
 
-    monkeypatch.setattr("papagan_training.readers.hub._stream", stream)
+    monkeypatch.setattr("papagan_training.common.readers.hub._stream", stream)
 
 
 def test_papagan(hub, tmp_path):

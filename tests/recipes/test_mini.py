@@ -5,8 +5,8 @@ import json
 import pytest
 
 import papagan
-from papagan.checkpoint.hf_config import read_config
 from papagan.checkpoint.locate import FIRST_MINI, MINI, locate
+from papagan.formats.folder.config import read_config
 from papagan_training.recipes.settings import load_recipe
 from papagan_training.tokenizer.find import find_tokenizer
 from papagan_training.train.checkpoints import best_checkpoint, checkpoint_source, fingerprint

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from papagan.chat import Message
-from papagan.history import fit_history
+from papagan.text.history import fit_history
+from papagan.text.messages import Message
 from papagan_server.messages import DROPPED_HEADER
 from tests import tiny
 from tests.server.harness import CHAT, FAIL, HELLO, serving

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import papagan
-from papagan.checkpoint.gguf_writer import write_gguf
+from papagan.formats.gguf.writer import write_gguf
 from tests import tiny
 from tests.server.harness import CHAT, COMPLETIONS, HELLO, serving
 

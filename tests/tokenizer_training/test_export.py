@@ -6,8 +6,9 @@ import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from papagan.chat import Message, PapaganTemplate
 from papagan.errors import PapaganError
+from papagan.text.messages import Message
+from papagan.text.templates import PapaganTemplate
 from papagan.tokenizer import load_tokenizer
 from papagan.tokenizer.export import write_json_tokenizer
 from tests import tiny

@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from papagan.chat import Message, PapaganTemplate
 from papagan.errors import PapaganError
+from papagan.text.messages import Message
+from papagan.text.templates import PapaganTemplate
 from papagan.tokenizer import load_tokenizer
 from papagan_training.tokenizer.cli import app
 from papagan_training.tokenizer.sample import PASSAGE, passages, take_sample
@@ -89,7 +90,7 @@ def test_both_styles_take_papagans_template_and_load_in_transformers(folders, st
 @pytest.mark.parametrize("style", ["papagan", "polyglot"])
 def test_llama_cpp_gives_the_same_ids(folders, style, tmp_path):
     llama_cpp = pytest.importorskip("llama_cpp")
-    from papagan.checkpoint.gguf_writer import write_gguf
+    from papagan.formats.gguf.writer import write_gguf
 
     tokenizer = load_tokenizer(folders[style])
     write_gguf(

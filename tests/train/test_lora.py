@@ -7,9 +7,8 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from papagan.checkpoint.folder import load_model
-from papagan.config import PRESETS
 from papagan.errors import PapaganError
-from papagan.model import Papagan
+from papagan.model.config import PRESETS
 from papagan.model.lora import (
     Adapter,
     LoRALinear,
@@ -21,6 +20,7 @@ from papagan.model.lora import (
     read_adapter,
     write_adapter,
 )
+from papagan.model.transformer import Papagan
 from tests import tiny
 
 IDS = torch.tensor([[1, 17, 300, 301, 18, 400, 401, 402, 2]])

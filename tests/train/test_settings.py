@@ -6,8 +6,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from papagan.config import PRESETS
 from papagan.errors import PapaganError
+from papagan.model.config import PRESETS
 from papagan_training.train import cli, report
 from papagan_training.train.pretrain import new_config, pretrain_job
 from papagan_training.train.settings import PretrainSettings, SftSettings, load_settings

@@ -9,10 +9,11 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 import papagan
-from papagan.chat import JinjaTemplate, Message, PapaganTemplate
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.folder import load_model
 from papagan.errors import PapaganError
+from papagan.formats.assets import read_assets
+from papagan.text.messages import Message
+from papagan.text.templates import JinjaTemplate, PapaganTemplate
 from papagan.tokenizer import load_tokenizer
 from papagan_training.train import loop
 from papagan_training.train.checkpoints import checkpoint_source, list_checkpoints

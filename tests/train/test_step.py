@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from transformers import AutoModelForCausalLM
 
-from papagan.config import PRESETS
-from papagan.model import Papagan
+from papagan.model.config import PRESETS
+from papagan.model.transformer import Papagan
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.windows import TrainingWindows
 from papagan_training.train import loss, plan

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from papagan.config import PapaganConfig
 from papagan.engine.backend import Span
 from papagan.engine.pages import PAGE, PageTable
+from papagan.model.config import PapaganConfig
 from papagan.model.rope import rotation
 
 SHORT_SPAN = 8  # up to here, tokens attend one by one in place; longer spans gather their keys for a fused kernel

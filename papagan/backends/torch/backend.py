@@ -14,13 +14,14 @@ from papagan.backends.torch.int8 import int8_projection
 from papagan.backends.torch.projection import Projection, cpu_projection, has_fbgemm
 from papagan.backends.torch.runner import Runner
 from papagan.checkpoint.folder import read_weights
-from papagan.checkpoint.hf_config import read_config
-from papagan.config import PapaganConfig
-from papagan.devices import describe_device, has_bfloat16, pick_device, usable_cores
+from papagan.devices import describe_device, has_bfloat16, pick_device
 from papagan.engine.backend import Limits, Span
 from papagan.engine.pages import PAGE, PageTable
 from papagan.engine.request import EngineInfo
 from papagan.errors import PapaganError
+from papagan.formats.folder.config import read_config
+from papagan.machine import usable_cores
+from papagan.model.config import PapaganConfig
 from papagan.options import Options
 from papagan.tokenizer import Tokenizer
 

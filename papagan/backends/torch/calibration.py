@@ -10,9 +10,9 @@ from papagan.backends.torch.attention import Cache, TorchAttention
 from papagan.backends.torch.fused import FusedModel
 from papagan.backends.torch.int8 import Inputs, Int8Projection
 from papagan.backends.torch.projection import Projection
-from papagan.devices import return_freed_memory
 from papagan.engine.backend import Span
 from papagan.engine.pages import PageTable, pages_for
+from papagan.machine import return_freed_memory
 from papagan.tokenizer import Tokenizer
 
 # Model-written. The large channels are much the same for any text, so a little of each language is enough.

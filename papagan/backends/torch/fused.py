@@ -11,10 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from papagan.backends.torch.projection import Norm, Projection
-from papagan.config import PapaganConfig
-from papagan.devices import return_freed_memory
-from papagan.model import Papagan
-from papagan.model.transformer import Block
+from papagan.machine import return_freed_memory
+from papagan.model.config import PapaganConfig
+from papagan.model.transformer import Block, Papagan
 
 # (layer, [tokens, query + key + value heads, head_dim]) -> [tokens, heads * head_dim]; it applies RoPE and caches.
 PagedAttend = Callable[[int, Tensor], Tensor]

@@ -9,9 +9,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field
 
 from papagan.api import Model, Result
-from papagan.chat import Message
 from papagan.engine.request import MAX_TOP_LOGPROBS
 from papagan.errors import RequestError
+from papagan.text.messages import Message
 from papagan_server import limits
 from papagan_server.bodies import Fields, Format, GenerationBody, check_tool_choice, refuse
 from papagan_server.errors import ApiError, quoted

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client.exposition import choose_encoder
 
-from papagan.checkpoint.assets import DEFAULT_FIELDS
 from papagan.checkpoint.locate import MINI
+from papagan.formats.assets import DEFAULT_FIELDS
 from papagan_server.service import Service, service_of
 
 router = APIRouter()

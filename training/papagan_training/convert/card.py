@@ -7,12 +7,12 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
-from papagan.chat import PapaganTemplate
-from papagan.checkpoint.assets import read_assets
-from papagan.checkpoint.hf_config import read_config
 from papagan.errors import PapaganError
 from papagan.files import read_json
-from papagan.model import Papagan
+from papagan.formats.assets import read_assets
+from papagan.formats.folder.config import read_config
+from papagan.model.transformer import Papagan
+from papagan.text.templates import PapaganTemplate
 from papagan_training.train.checkpoints import CHECKPOINT_FILE, RUN_FILE, check_format, is_checkpoint, is_run
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)

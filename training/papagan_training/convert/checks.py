@@ -9,16 +9,16 @@ import torch
 from gguf import GGUFReader
 from torch import Tensor
 
-from papagan.chat import as_messages
-from papagan.checkpoint.assets import Assets
-from papagan.checkpoint.gguf_tensors import gguf_tensors
-from papagan.checkpoint.gguf_writer import stored_bytes
-from papagan.checkpoint.importer.passage import PASSAGE
-from papagan.checkpoint.source import Source
 from papagan.errors import PapaganError, RequestError
+from papagan.formats.assets import Assets
+from papagan.formats.gguf.tensors import gguf_tensors
+from papagan.formats.gguf.writer import stored_bytes
+from papagan.formats.importer.passage import PASSAGE
+from papagan.formats.source import Source
+from papagan.text.messages import as_messages
 from papagan.tokenizer import Tokenizer
+from papagan_training.common.readers import expand_inputs, read_documents
 from papagan_training.convert.settings import ConvertSettings, Perplexity
-from papagan_training.readers import expand_inputs, read_documents
 
 WINDOW = 512
 MOST_TOKENS = 8192
@@ -69,7 +69,7 @@ def check_assets(source: Assets, written: Assets, warnings: list[str]) -> None:
 
 def check_llama_ids(source: Tokenizer, path: Path, warnings: list[str]) -> None:
     """Our reader normalises text as the source does. llama.cpp's programs do not, and their users should know."""
-    from papagan.tokenizer.gguf import GgufTokenizer
+    from papagan.formats.gguf.read_vocabulary import GgufTokenizer
 
     if GgufTokenizer(path).encode(ODD_TEXT) != source.encode(ODD_TEXT):
         warnings.append(

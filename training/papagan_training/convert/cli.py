@@ -43,7 +43,7 @@ def convert(
 ) -> None:
     """Write a model as a Hugging Face folder or as a GGUF file."""
     with needs_extra("train"):
-        from papagan_training.command import from_options, print_json
+        from papagan_training.common.command import from_options, print_json
         from papagan_training.convert.export import convert as run
         from papagan_training.convert.settings import ConvertSettings
 
@@ -94,7 +94,7 @@ def push(
 ) -> None:
     """Upload a model and its model card to the Hugging Face hub."""
     with needs_extra("train"):
-        from papagan_training.command import from_options, print_json, print_table
+        from papagan_training.common.command import from_options, print_json, print_table
         from papagan_training.convert.push import PushSettings
         from papagan_training.convert.push import push as run
 

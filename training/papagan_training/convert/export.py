@@ -12,16 +12,16 @@ from gguf import GGUFReader
 from rich.progress import Progress
 from torch import Tensor
 
-from papagan.checkpoint import gguf_writer
-from papagan.checkpoint.assets import Assets, read_assets
-from papagan.checkpoint.gguf_vocabulary import missing_bytes, with_byte_rows
-from papagan.checkpoint.gguf_writer import FLOAT_KINDS
 from papagan.checkpoint.locate import fetch, is_gguf
-from papagan.checkpoint.source import Source, cast, log_probabilities, write_folder
 from papagan.errors import PapaganError
 from papagan.files import read_text, require_free, write_aside
-from papagan.model import Papagan
-from papagan_training.command import progress
+from papagan.formats.assets import Assets, read_assets
+from papagan.formats.gguf import writer as gguf_writer
+from papagan.formats.gguf.write_vocabulary import missing_bytes, with_byte_rows
+from papagan.formats.gguf.writer import FLOAT_KINDS
+from papagan.formats.source import Source, cast, log_probabilities, write_folder
+from papagan.model.transformer import Papagan
+from papagan_training.common.command import progress
 from papagan_training.convert import checks
 from papagan_training.convert.modelfile import modelfile
 from papagan_training.convert.settings import ConvertSettings, Report

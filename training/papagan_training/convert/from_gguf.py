@@ -11,17 +11,17 @@ from gguf import GGMLQuantizationType, GGUFReader, ReaderTensor, dequantize
 from tokenizers import AddedToken, Tokenizer, decoders, models
 from torch import Tensor
 
-from papagan.chat import ASSISTANT_ID, USER_ID, PapaganTemplate, template_from_source
-from papagan.checkpoint.assets import Assets, read_assets
-from papagan.checkpoint.gguf_tensors import gguf_name, gguf_tensors
-from papagan.checkpoint.gguf_vocabulary import SPLITTERS, word_splitter
-from papagan.checkpoint.importer.readings import from_adjacent_pairs
-from papagan.checkpoint.names import listed
-from papagan.checkpoint.source import Source
-from papagan.config import PapaganConfig, neox_config
 from papagan.errors import PapaganError
 from papagan.files import write_json
-from papagan.model import Papagan
+from papagan.formats.assets import Assets, read_assets
+from papagan.formats.folder.names import listed
+from papagan.formats.gguf.tensors import gguf_name, gguf_tensors
+from papagan.formats.gguf.write_vocabulary import SPLITTERS, word_splitter
+from papagan.formats.importer.readings import from_adjacent_pairs
+from papagan.formats.source import Source
+from papagan.model.config import PapaganConfig, neox_config
+from papagan.model.transformer import Papagan
+from papagan.text.templates import ASSISTANT_ID, USER_ID, PapaganTemplate, template_from_source
 from papagan.tokenizer import load_tokenizer
 from papagan.tokenizer.export import save_json_tokenizer
 from papagan.tokenizer.spm import Piece
@@ -108,7 +108,7 @@ def _config(path: Path, reader: GGUFReader, tensors: dict[str, ReaderTensor]) ->
 
 
 def _assets(path: Path, reader: GGUFReader, original: Assets, folder: Path) -> Assets:
-    from papagan.tokenizer.gguf import GgufTokenizer
+    from papagan.formats.gguf.read_vocabulary import GgufTokenizer
 
     vocabulary = GgufTokenizer(path)
     folder.mkdir()

@@ -3,9 +3,9 @@
 import re
 from itertools import groupby
 
-from papagan.chat import Message
-from papagan.checkpoint.assets import Assets
 from papagan.errors import RequestError
+from papagan.formats.assets import Assets
+from papagan.text.messages import Message
 
 _PARAMETERS = {
     "temperature": "temperature",

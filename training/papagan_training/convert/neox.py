@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from papagan.checkpoint.importer.stored import load_pickle
-from papagan.checkpoint.names import NOT_A_WEIGHT, join_stored, listed, split_stored, stored_layout
-from papagan.config import PapaganConfig, neox_config
 from papagan.errors import PapaganError
 from papagan.files import read_text
-from papagan.model import Papagan
+from papagan.formats.folder.names import NOT_A_WEIGHT, join_stored, listed, split_stored, stored_layout
+from papagan.formats.importer.stored import load_pickle
+from papagan.model.config import PapaganConfig, neox_config
+from papagan.model.transformer import Papagan
 from papagan_training.convert.neox_settings import NeoXSettings, read_neox_settings
 
 _OUTSIDE = {

@@ -10,12 +10,12 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, er
 from huggingface_hub.utils import validate_repo_id
 from pydantic import BaseModel
 
-from papagan.checkpoint.assets import ASSET_FILES, read_assets
 from papagan.checkpoint.locate import is_gguf, locate
-from papagan.checkpoint.source import folder_source
-from papagan.checkpoint.tensor_files import INDEX, WEIGHTS, weight_names
 from papagan.errors import PapaganError
 from papagan.files import read_text
+from papagan.formats.assets import ASSET_FILES, read_assets
+from papagan.formats.folder.tensor_files import INDEX, WEIGHTS, weight_names
+from papagan.formats.source import folder_source
 from papagan_training.convert.card import model_card
 from papagan_training.convert.sources import for_transformers
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import torch
 
-from papagan.chat import ASSISTANT_ID, USER_ID, PapaganTemplate
-from papagan.checkpoint.assets import Assets, read_assets, write_assets
-from papagan.checkpoint.importer.detect import is_foreign
-from papagan.checkpoint.importer.foreign import read_foreign
-from papagan.checkpoint.importer.overrides import read_overrides
 from papagan.checkpoint.locate import fetch, finished_model, is_gguf, locate
-from papagan.checkpoint.source import Source, folder_source, merged
 from papagan.errors import PapaganError
 from papagan.files import write_json
+from papagan.formats.assets import Assets, read_assets, write_assets
+from papagan.formats.importer.detect import is_foreign
+from papagan.formats.importer.foreign import read_foreign
+from papagan.formats.importer.overrides import read_overrides
+from papagan.formats.source import Source, folder_source, merged
 from papagan.model.lora import ADAPTER_CONFIG
+from papagan.text.templates import ASSISTANT_ID, USER_ID, PapaganTemplate
 from papagan.tokenizer.export import write_json_tokenizer
 from papagan_training.convert.from_gguf import read_gguf
 from papagan_training.convert.neox import NeoXCheckpoint, is_neox_checkpoint

@@ -44,7 +44,7 @@ def clean(
     as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Repair, filter, deduplicate and mask raw text. Run it again to resume."""
-    from papagan_training.command import from_options, print_json, resumable
+    from papagan_training.common.command import from_options, print_json, resumable
     from papagan_training.corpus.settings import CleanSettings
 
     settings = from_options(

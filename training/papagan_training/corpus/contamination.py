@@ -13,9 +13,9 @@ import numpy as np
 
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
+from papagan_training.common.readers import ROW_FORMATS, Input, read_documents, read_rows
+from papagan_training.common.readers.streams import file_format
 from papagan_training.corpus.document import Words
-from papagan_training.readers import ROW_FORMATS, Input, read_documents, read_rows
-from papagan_training.readers.streams import file_format
 
 RUN = 8
 ENOUGH = 5

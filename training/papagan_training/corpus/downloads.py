@@ -6,11 +6,11 @@ from itertools import chain
 from pathlib import Path
 
 from papagan.files import write_aside
+from papagan_training.common.readers import BrokenRow, Document, HubDataset, Input
+from papagan_training.common.readers.documents import documents_and_faults
 from papagan_training.corpus.plan import InputFile
 from papagan_training.corpus.records import read_records, record_writer
 from papagan_training.corpus.settings import CleanSettings
-from papagan_training.readers import BrokenRow, Document, HubDataset, Input
-from papagan_training.readers.documents import documents_and_faults
 from papagan_training.shards.manifest import digest
 
 _PART = 2**26

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128_intdigest
 
+from papagan_training.common.readers import Document
 from papagan_training.corpus.document import Doc
 from papagan_training.corpus.records import encode
-from papagan_training.readers import Document
 
 
 def group_key(document: Document, field: str) -> int | None:

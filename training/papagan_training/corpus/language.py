@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from papagan.errors import PapaganError
-from papagan_training.text import words
+from papagan_training.common.text import words
 from papagan_training.train.settings import explain, read_yaml
 
 FOLDER = Path(__file__).parent

@@ -9,8 +9,8 @@ import numpy as np
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 from numpy.typing import NDArray
 
+from papagan_training.common.text import fold, words
 from papagan_training.corpus.document import Words
-from papagan_training.text import fold, words
 
 # Shorter words turn into other words without their accents.
 _LEAST_TO_UNACCENT = 6

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from papagan_training.common.readers import Input, describe
+from papagan_training.common.readers.streams import compression, file_format
 from papagan_training.corpus.language import Language
 from papagan_training.corpus.settings import PLACEMENT, CleanSettings
-from papagan_training.readers import Input, describe
-from papagan_training.readers.streams import compression, file_format
 from papagan_training.shards.manifest import digest
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 2**20, 2**25

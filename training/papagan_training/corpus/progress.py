@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from rich.progress import Progress
 
-from papagan_training import command
+from papagan_training.common import command
 
 logger = logging.getLogger(__name__)
 _LOG_EVERY = 60

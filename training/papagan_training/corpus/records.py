@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow
 
-from papagan_training.readers.streams import open_bytes
+from papagan_training.common.readers.streams import open_bytes
 
 
 def encode(record: Any) -> bytes:

@@ -12,6 +12,8 @@ from typing import Any
 
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_aside
+from papagan_training.common.readers import HubDataset, Input, expand_inputs
+from papagan_training.common.readers.streams import codec
 from papagan_training.corpus import duplicates, finish, report, sift
 from papagan_training.corpus.blocks import block_counts, block_signatures, finished_blocks
 from papagan_training.corpus.contamination import build_index, read_items
@@ -35,8 +37,6 @@ from papagan_training.corpus.progress import progress
 from papagan_training.corpus.repair import repair
 from papagan_training.corpus.settings import PLACEMENT, CleanSettings
 from papagan_training.corpus.tally import KEPT, Tally
-from papagan_training.readers import HubDataset, Input, expand_inputs
-from papagan_training.readers.streams import codec
 
 logger = logging.getLogger(__name__)
 # Starting worker processes takes as long as cleaning this many characters.

@@ -5,6 +5,8 @@ from itertools import groupby
 from pathlib import Path
 
 from papagan.files import write_json
+from papagan_training.common.readers import BrokenRow, Document
+from papagan_training.common.text import fold
 from papagan_training.corpus.blocks import BlockWriter, write_block
 from papagan_training.corpus.contamination import Index
 from papagan_training.corpus.document import Doc
@@ -15,8 +17,6 @@ from papagan_training.corpus.masks import Masker
 from papagan_training.corpus.plan import Batch, Plan, Stripe
 from papagan_training.corpus.repair import repair, split
 from papagan_training.corpus.stages import build_stages
-from papagan_training.readers import BrokenRow, Document
-from papagan_training.text import fold
 
 # A row's fixed cost, in characters of text.
 _ROW_COST = 200

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from papagan_training.text import fold, stem, words
+from papagan_training.common.text import fold, stem, words
 
 _VOWELS = "aeıioöuü"
 _SOFT = {"p": "b", "ç": "c", "t": "d", "k": "ğ"}

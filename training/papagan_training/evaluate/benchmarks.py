@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from papagan_training.common.text import fold
 from papagan_training.evaluate.choices import Item
-from papagan_training.text import fold
 
 Values = Mapping[str, Any]
 

@@ -10,7 +10,7 @@ from papagan.api import Model
 from papagan.checkpoint.locate import is_gguf, locate
 from papagan.errors import PapaganError
 from papagan.options import Options
-from papagan_training.readers import describe
+from papagan_training.common.readers import describe
 from papagan_training.train.checkpoints import (
     checkpoint_source,
     is_checkpoint,
@@ -41,7 +41,7 @@ class Candidate:
         with ExitStack() as stack:
             path = self.path
             if self.adapter:
-                from papagan.checkpoint.source import write_folder
+                from papagan.formats.source import write_folder
 
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="papagan-eval-"))) / "model"
                 write_folder(path, checkpoint_source(self.path))

@@ -10,13 +10,14 @@ from typing import Any
 import yaml
 
 from papagan.api import Model, Result
-from papagan.engine.request import Request, Sampling
+from papagan.engine.request import Request
+from papagan.sampling import Sampling
+from papagan_training.common.text import fold, words
 from papagan_training.evaluate.answers import gives_answer
 from papagan_training.evaluate.choices import ChoiceTask, Item, credit
 from papagan_training.evaluate.metrics import Outcome, by_group, mean
 from papagan_training.evaluate.perplexity import PerplexityTask
 from papagan_training.evaluate.scoring import Advance
-from papagan_training.text import fold, words
 
 ANSWER_TOKENS = 64
 COMPLETION_TOKENS = 200

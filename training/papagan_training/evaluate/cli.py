@@ -36,7 +36,7 @@ def evaluate(
 ) -> None:
     """Score models on Turkish and Korean tasks, side by side."""
     with needs_extra("train"):
-        from papagan_training.command import from_options, print_json
+        from papagan_training.common.command import from_options, print_json
         from papagan_training.evaluate import run
         from papagan_training.evaluate.settings import EvalSettings
         from papagan_training.evaluate.table import print_results

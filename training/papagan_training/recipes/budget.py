@@ -6,14 +6,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from papagan.checkpoint.gguf_writer import FLOAT_KINDS, check_quantisable, parse_kind
-from papagan.checkpoint.hf_config import read_config
-from papagan.config import PapaganConfig
 from papagan.devices import pick_device
 from papagan.errors import PapaganError
-from papagan.model import Papagan
+from papagan.formats.folder.config import read_config
+from papagan.formats.gguf.writer import FLOAT_KINDS, check_quantisable, parse_kind
+from papagan.model.config import PapaganConfig
+from papagan.model.transformer import Papagan
+from papagan_training.common.readers import Input
 from papagan_training.corpus.plan import InputFile
-from papagan_training.readers import Input
 from papagan_training.recipes.settings import Recipe
 from papagan_training.train.data import TextData
 from papagan_training.train.job import Job, locate_trainable

@@ -7,11 +7,11 @@ from typing import Any
 
 from papagan.errors import PapaganError
 from papagan.files import write_aside, write_json
+from papagan_training.common.readers import ROW_FORMATS
+from papagan_training.common.readers.streams import file_format
 from papagan_training.convert.settings import ConvertSettings
 from papagan_training.evaluate.settings import EvalSettings
 from papagan_training.evaluate.store import REPORT
-from papagan_training.readers import ROW_FORMATS
-from papagan_training.readers.streams import file_format
 from papagan_training.recipes.stage import Stage, chosen
 
 SAMPLE_TOKENS = 200
@@ -125,7 +125,7 @@ class Gguf(Stage):
 
     @property
     def kinds(self) -> list[str]:
-        from papagan.checkpoint.gguf_writer import parse_kind
+        from papagan.formats.gguf.writer import parse_kind
 
         return list(dict.fromkeys(map(parse_kind, self.recipe.export.gguf)))
 

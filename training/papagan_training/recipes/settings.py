@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from papagan.errors import PapaganError
-from papagan_training.command import check_version
+from papagan_training.common.command import check_version
 from papagan_training.convert.settings import ConvertSettings
 from papagan_training.corpus.settings import CleanSettings
 from papagan_training.evaluate.settings import EvalSettings

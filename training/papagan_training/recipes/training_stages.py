@@ -10,7 +10,7 @@ import yaml
 
 from papagan.errors import PapaganError
 from papagan.files import read_json
-from papagan_training.readers import ROW_FORMATS
+from papagan_training.common.readers import ROW_FORMATS
 from papagan_training.recipes.stage import Stage, chosen
 from papagan_training.recipes.text_stages import Pack
 from papagan_training.recipes.workspace import Record

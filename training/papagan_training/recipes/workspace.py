@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from papagan.errors import PapaganError
 from papagan.files import PARTIAL_SUFFIX, read_json, write_json
-from papagan_training.command import check_version, hold, progress, require_own
+from papagan_training.common.command import check_version, hold, progress, require_own
 
 logger = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ def pack(
     as_json: Json = False,
 ) -> None:
     """Encode text into token shards for pretraining."""
-    from papagan_training.command import from_options, parse_weights, print_json, print_table
+    from papagan_training.common.command import from_options, parse_weights, print_json, print_table
     from papagan_training.shards.pack import PackSettings
     from papagan_training.shards.pack import pack as run
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.tokenizer import Tokenizer
-from papagan_training.command import check_version
+from papagan_training.common.command import check_version
 
 MANIFEST = "manifest.json"
 FORMAT = "papagan-shards"

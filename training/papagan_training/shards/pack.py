@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from papagan.errors import PapaganError
 from papagan.files import write_json
 from papagan.tokenizer import load_tokenizer
-from papagan_training.readers import describe, expand_inputs
+from papagan_training.common.readers import describe, expand_inputs
 from papagan_training.shards.manifest import MANIFEST, Manifest, check_weights, digest, read_manifest, tokenizer_hash
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.writer import write_shards

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from papagan.checkpoint.assets import TOKENIZER_FILES
 from papagan.errors import PapaganError
 from papagan.files import require_free, write_aside, write_json
+from papagan.formats.assets import TOKENIZER_FILES
 from papagan.tokenizer import Tokenizer, clean_text, load_tokenizer
 from papagan_training.shards.manifest import (
     MANIFEST,

@@ -38,7 +38,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a tokenizer on an even sample of the text."""
-    from papagan_training.command import from_options, parse_weights, print_json, print_table
+    from papagan_training.common.command import from_options, parse_weights, print_json, print_table
     from papagan_training.tokenizer.train import TokenizerSettings, train_tokenizer
 
     settings = from_options(
@@ -77,8 +77,8 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Characters a token and tokens a word, for any tokenizers on the same text."""
-    from papagan_training.command import print_json, print_table
-    from papagan_training.readers import expand_inputs
+    from papagan_training.common.command import print_json, print_table
+    from papagan_training.common.readers import expand_inputs
     from papagan_training.tokenizer.compare import compare as count
     from papagan_training.tokenizer.texts import read_texts
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import tokenizers
 from sentencepiece import SentencePieceProcessor
 
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.locate import is_gguf
 from papagan.errors import PapaganError, needs_extra
+from papagan.formats.assets import read_assets
 from papagan.tokenizer import clean_text
 from papagan_training.shards.manifest import listed_source
 from papagan_training.shards.writer import batches

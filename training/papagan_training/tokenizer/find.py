@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from papagan.checkpoint.assets import TOKENIZER_FILES
 from papagan.checkpoint.locate import ALIASES, BUILT_IN, Repository
 from papagan.errors import PapaganError
+from papagan.formats.assets import TOKENIZER_FILES
 
 
 def find_tokenizer(name: str) -> Path:

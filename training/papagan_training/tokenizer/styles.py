@@ -9,8 +9,8 @@ from pathlib import Path
 import sentencepiece
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from papagan.chat import USER_ID
 from papagan.errors import PapaganError, needs_extra
+from papagan.text.templates import USER_ID
 from papagan.tokenizer.export import save_json_tokenizer, write_json_tokenizer
 from papagan_training.corpus.masks import MASKS
 from papagan_training.tokenizer.sample import PASSAGE

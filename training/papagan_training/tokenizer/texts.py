@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from papagan_training.command import progress
-from papagan_training.readers import BrokenRow, Input, read_documents
+from papagan_training.common.command import progress
+from papagan_training.common.readers import BrokenRow, Input, read_documents
 
 logger = logging.getLogger(__name__)
 _NAMED_ROWS = 5

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field
 from papagan.errors import PapaganError
 from papagan.files import read_json, require_free, write_aside, write_json
 from papagan.tokenizer import load_tokenizer
-from papagan_training.command import progress
-from papagan_training.readers import describe, expand_inputs
+from papagan_training.common.command import progress
+from papagan_training.common.readers import describe, expand_inputs
 from papagan_training.shards.manifest import check_weights, digest
 from papagan_training.tokenizer.sample import take_sample
 from papagan_training.tokenizer.styles import POLYGLOT_MASKS, train_papagan, train_polyglot

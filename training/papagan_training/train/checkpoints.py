@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
-from papagan.checkpoint.assets import read_assets
 from papagan.checkpoint.locate import FIRST_MINI, MINI, locate
 from papagan.errors import PapaganError
 from papagan.files import read_json
+from papagan.formats.assets import read_assets
 
 if TYPE_CHECKING:
-    from papagan.checkpoint.source import Source
+    from papagan.formats.source import Source
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ def checkpoint_source(path: Path, base: Path | None = None) -> "Source":
     """
     import torch
 
-    from papagan.checkpoint.source import cast, folder_source, merged
+    from papagan.formats.source import cast, folder_source, merged
 
     checkpoint = best_checkpoint(path) if is_run(path) else open_checkpoint(path)
     if checkpoint.base is None:

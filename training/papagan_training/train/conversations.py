@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import Any
 
-from papagan.chat import Message
 from papagan.errors import PapaganError
-from papagan_training.readers import BrokenRow, Input, Row, column_key, read_rows
-from papagan_training.readers.tables import NoHeader
+from papagan.text.messages import Message
+from papagan_training.common.readers import BrokenRow, Input, Row, column_key, read_rows
+from papagan_training.common.readers.tables import NoHeader
 
 # The readers match these in any letter case, with or without accents.
 TURNS = ("messages", "conversations", "conversation", "mesajlar")

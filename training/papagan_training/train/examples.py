@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from papagan.chat import ChatTemplate, Message
 from papagan.errors import RequestError
+from papagan.text.messages import Message
+from papagan.text.templates import ChatTemplate
 from papagan.tokenizer import Tokenizer
-from papagan_training.text import fold
+from papagan_training.common.text import fold
 from papagan_training.train.conversations import Unusable
 from papagan_training.train.data import IGNORED, Batch, Part, Work
 

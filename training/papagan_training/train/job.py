@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from papagan.checkpoint.assets import Assets
 from papagan.checkpoint.folder import read_weights
-from papagan.checkpoint.hf_config import read_config
 from papagan.checkpoint.locate import is_gguf, locate
-from papagan.checkpoint.names import part_of
-from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
-from papagan.model import Papagan
+from papagan.formats.assets import Assets
+from papagan.formats.folder.config import read_config
+from papagan.formats.folder.names import part_of
+from papagan.model.config import PapaganConfig
+from papagan.model.transformer import Papagan
 from papagan_training.train.data import Data
 from papagan_training.train.settings import Parallel, Training
 from papagan_training.train.tuning import Tuning

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from papagan.config import PapaganConfig
 from papagan.errors import PapaganError
-from papagan.model import Papagan
+from papagan.model.config import PapaganConfig
+from papagan.model.transformer import Papagan
 from papagan_training.train.data import Batch, Part
 from papagan_training.train.learner import Learner, prepare_block
 from papagan_training.train.settings import Parallel

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from papagan.model import Papagan, causal_attention
+from papagan.model.transformer import Papagan, causal_attention
 from papagan_training.train.data import IGNORED
 from papagan_training.train.loss import head_loss
 from papagan_training.train.tuning import head_rows

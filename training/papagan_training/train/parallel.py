@@ -11,7 +11,7 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-from papagan.model import Papagan
+from papagan.model.transformer import Papagan
 from papagan_training.train.data import Batch, Part
 from papagan_training.train.layout import Layout, data_processes
 from papagan_training.train.settings import Parallel

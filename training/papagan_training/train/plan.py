@@ -11,10 +11,11 @@ from importlib.util import find_spec
 
 import torch
 
-from papagan.config import PapaganConfig
-from papagan.devices import describe_device, free_memory, has_bfloat16, usable_cores
+from papagan.devices import describe_device, has_bfloat16
 from papagan.errors import PapaganError
-from papagan.model import Papagan
+from papagan.machine import free_memory, usable_cores
+from papagan.model.config import PapaganConfig
+from papagan.model.transformer import Papagan
 from papagan_training.train.job import Job
 from papagan_training.train.layout import data_processes
 from papagan_training.train.loss import SLICE_LOGITS

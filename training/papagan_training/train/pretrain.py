@@ -5,10 +5,10 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from papagan.checkpoint.assets import PAPAGAN_SAMPLING, Assets, read_assets
-from papagan.checkpoint.hf_config import read_config, to_hf
-from papagan.config import PapaganConfig, neox_config
 from papagan.errors import PapaganError
+from papagan.formats.assets import PAPAGAN_SAMPLING, Assets, read_assets
+from papagan.formats.folder.config import read_config, to_hf
+from papagan.model.config import PapaganConfig, neox_config
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.windows import TrainingWindows, ValidationWindows
 from papagan_training.train.checkpoints import fingerprint

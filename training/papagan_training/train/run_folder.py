@@ -8,12 +8,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from papagan.checkpoint.assets import write_assets
-from papagan.checkpoint.source import write_folder
 from papagan.errors import PapaganError
 from papagan.files import PARTIAL_SUFFIX, read_json, write_aside, write_json
+from papagan.formats.assets import write_assets
+from papagan.formats.source import write_folder
 from papagan.model.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from papagan_training.command import hold
+from papagan_training.common.command import hold
 from papagan_training.train.checkpoints import (
     CHECKPOINT_FILE,
     CHECKPOINTS,

@@ -9,10 +9,10 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from papagan.checkpoint.folder import read_weights, write_description
-from papagan.checkpoint.names import part_of, stored_name, to_stored
-from papagan.checkpoint.tensor_files import INDEX, open_tensors, save_tensors
 from papagan.files import write_json
-from papagan.model import Papagan
+from papagan.formats.folder.names import part_of, stored_name, to_stored
+from papagan.formats.folder.tensor_files import INDEX, open_tensors, save_tensors
+from papagan.model.transformer import Papagan
 from papagan_training.train.trainer import Diverged, Trainer
 from papagan_training.train.world import local, local_part, whole
 

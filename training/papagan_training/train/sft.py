@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from papagan.chat import ChatTemplate, JinjaTemplate, PapaganTemplate
-from papagan.checkpoint.assets import PAPAGAN_SAMPLING, Assets, read_assets
-from papagan.checkpoint.hf_config import read_config
-from papagan.engine.request import Sampling
 from papagan.errors import PapaganError
-from papagan_training.command import progress
-from papagan_training.readers import ROW_FORMATS, Input, expand_inputs
+from papagan.formats.assets import PAPAGAN_SAMPLING, Assets, read_assets
+from papagan.formats.folder.config import read_config
+from papagan.sampling import Sampling
+from papagan.text.templates import ChatTemplate, JinjaTemplate, PapaganTemplate
+from papagan_training.common.command import progress
+from papagan_training.common.readers import ROW_FORMATS, Input, expand_inputs
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.windows import TrainingWindows
 from papagan_training.train.checkpoints import fingerprint

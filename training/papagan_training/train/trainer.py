@@ -11,7 +11,7 @@ from torch import Tensor
 
 from papagan.checkpoint.folder import load_model
 from papagan.errors import PapaganError
-from papagan.model import Papagan
+from papagan.model.transformer import Papagan
 from papagan_training.train.job import Job
 from papagan_training.train.layout import Layout
 from papagan_training.train.optim import build_optimizers, rate_share

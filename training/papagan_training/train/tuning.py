@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from papagan.config import PapaganConfig
-from papagan.model import Papagan
+from papagan.model.config import PapaganConfig
 from papagan.model.lora import Adapter, LoRALinear, LowRank, Rows, apply_lora, read_adapter, write_adapter
+from papagan.model.transformer import Papagan
 from papagan_training.train.settings import Lora
 
 

@@ -1,0 +1,74 @@
+"""Our parameters under llama.cpp's names and in its layouts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from papagan.errors import PapaganError
+from papagan.model.config import PapaganConfig
+from papagan.model.rope import frequencies
+
+ARCHITECTURES = {"llama": "llama", "mistral": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "gpt_neox": "gptneox"}
+_NAMES = {
+    "embed": "token_embd",
+    "attn_norm": "attn_norm",
+    "attn.q": "attn_q",
+    "attn.k": "attn_k",
+    "attn.v": "attn_v",
+    "attn.qkv": "attn_qkv",
+    "attn.o": "attn_output",
+    "attn.q_norm": "attn_q_norm",
+    "attn.k_norm": "attn_k_norm",
+    "mlp_norm": "ffn_norm",
+    "mlp.gate": "ffn_gate",
+    "mlp.up": "ffn_up",
+    "mlp.down": "ffn_down",
+    "norm": "output_norm",
+    "head": "output",
+}
+
+Weights = Iterable[tuple[str, Tensor]]
+
+
+def gguf_name(name: str) -> str:
+    module, kind = name.rsplit(".", 1)
+    if not module.startswith("blocks."):
+        return f"{_NAMES[module]}.{kind}"
+    _, layer, module = module.split(".", 2)
+    return f"blk.{layer}.{_NAMES[module]}.{kind}"
+
+
+def gguf_tensors(config: PapaganConfig, weights: Weights) -> Iterator[tuple[str, Tensor]]:
+    """Works on tensors without memory too, which is how the file's table of contents is made."""
+    architecture = ARCHITECTURES[config.family]
+    if config.rope_scaling:
+        if architecture != "llama":
+            raise PapaganError(f"llama.cpp does not apply Llama 3's RoPE scaling to a {config.family} model.")
+        yield "rope_freqs.weight", frequencies(replace(config, rope_scaling=None)) / frequencies(config)
+    for name, tensor in _neox(config, weights) if architecture == "gptneox" else weights:
+        if architecture == "llama" and name.split(".")[-2] in ("q", "k"):
+            # This architecture turns neighbours; we turn value i of a head with value i + half.
+            tensor = tensor.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+        yield gguf_name(name), tensor
+
+
+def _neox(config: PapaganConfig, weights: Weights) -> Iterator[tuple[str, Tensor]]:
+    """llama.cpp wants q, k and v as three blocks of one matrix, every bias, and a head even when it is tied."""
+    waiting: dict[str, dict[str, Tensor]] = {}
+    for name, tensor in weights:
+        *path, module, kind = name.split(".")
+        if module in ("q", "k", "v"):
+            name = ".".join([*path, "qkv", kind])
+            parts = waiting.setdefault(name, {})
+            parts[module] = tensor
+            if len(parts) < 3:
+                continue
+            tensor = torch.cat([parts[part] for part in "qkv"])
+            del waiting[name]
+        yield name, tensor
+        if module in ("q", "k", "v", "o") and not config.out_bias:
+            yield name.replace(".weight", ".bias"), tensor.new_zeros(len(tensor))
+        if module == "embed" and config.tied:
+            yield "head.weight", tensor

@@ -1,0 +1,150 @@
+"""A model as one GGUF file, written a tensor at a time."""
+
+import ctypes
+import json
+import os
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFileType
+from torch import Tensor
+
+from papagan.errors import PapaganError
+from papagan.files import require_free, write_aside
+from papagan.formats.assets import DEFAULT_FIELDS, Assets
+from papagan.formats.gguf.keys import FORMAT_VERSION, OWN_SAMPLING, SAMPLING_KEYS, VERSION_KEY
+from papagan.formats.gguf.tensors import ARCHITECTURES, gguf_tensors
+from papagan.formats.gguf.write_vocabulary import add_vocabulary, with_byte_rows
+from papagan.formats.source import Source, folder_source
+from papagan.model.config import PapaganConfig
+from papagan.model.transformer import Papagan
+from papagan.sampling import Sampling
+
+FLOAT_KINDS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+# Those of llama.cpp's types that need no importance matrix.
+QUANTISED_KINDS = (
+    *("Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS"),
+    *("Q3_K_L", "Q3_K_M", "Q3_K_S", "IQ3_M", "IQ3_S", "Q2_K"),
+)
+_SHORT_KINDS = {"Q5_K": "Q5_K_M", "Q4_K": "Q4_K_M", "Q3_K": "Q3_K_M"}
+
+
+def write_gguf(folder: Path, out: Path, kind: str = "F16") -> None:
+    """Write the model folder `folder` as the new file `out`, without the checks of `papagan convert`."""
+    require_free(out, file=True)
+    source, name = with_byte_rows(folder_source(folder)), folder.resolve().name
+    with write_aside(out) as draft:
+        if (kind := parse_kind(kind)) in FLOAT_KINDS:
+            write_floats(draft, source, kind, name)
+        else:
+            check_quantisable(source.config, kind)
+            write_floats(whole := draft.with_name(f"whole-{draft.name}"), source, "F16", name)
+            quantise(whole, draft, kind)
+
+
+def parse_kind(kind: str) -> str:
+    known = (*FLOAT_KINDS, *QUANTISED_KINDS)
+    if (name := _SHORT_KINDS.get(kind.upper(), kind.upper())) not in known:
+        raise PapaganError(
+            f"A GGUF's type is one of {', '.join(known)}, not '{kind}'. "
+            "For a type that needs an importance matrix, write F16 and use llama-imatrix and llama-quantize."
+        )
+    return name
+
+
+def check_quantisable(config: PapaganConfig, kind: str) -> None:
+    """Fail before the long part."""
+    import papagan.libllama  # noqa: F401 (names the extra if it is missing)
+
+    if odd := [width for width in (config.width, config.mlp_width, config.heads * config.head_dim) if width % 32]:
+        raise PapaganError(f"{kind} packs rows in blocks of 32, but this model has a width of {odd[0]}. Use F16.")
+
+
+def quantise(source: Path, out: Path, kind: str) -> None:
+    from papagan.libllama import last_errors, llama
+
+    settings = llama.llama_model_quantize_default_params()
+    settings.ftype, settings.nthread = int(_file_type(kind)), torch.get_num_threads()
+    if llama.llama_model_quantize(os.fsencode(source), os.fsencode(out), ctypes.byref(settings)):
+        raise PapaganError(f"llama.cpp could not write {kind} ({last_errors()}).")
+
+
+def _file_type(kind: str) -> LlamaFileType:
+    return LlamaFileType.ALL_F32 if kind == "F32" else LlamaFileType[f"MOSTLY_{kind}"]
+
+
+def _stored_kind(tensor: Tensor, kind: str) -> str:
+    """llama.cpp computes with norms and biases only in F32."""
+    return kind if tensor.ndim > 1 else "F32"
+
+
+def write_floats(out: Path, source: Source, kind: str, name: str) -> None:
+    """`source` has been through `with_byte_rows`."""
+    config, assets = source.config, source.assets
+    with closing(GGUFWriter(out, ARCHITECTURES[config.family])) as writer:
+        writer.add_name(name)
+        writer.add_uint32(VERSION_KEY, FORMAT_VERSION)
+        writer.add_file_type(_file_type(kind))
+        writer.add_quantization_version(GGML_QUANT_VERSION)
+        _add_shape(writer, config)
+        add_vocabulary(writer, assets.tokenizer, config.vocab_size)
+        _add_chat(writer, assets)
+        order = []
+        for key, tensor in gguf_tensors(config, Papagan.skeleton(config).state_dict().items()):
+            stored = _stored_kind(tensor, kind)
+            size = tensor.numel() * FLOAT_KINDS[stored].itemsize
+            writer.add_tensor_info(key, tensor.shape, None, size, GGMLQuantizationType[stored])  # type: ignore[arg-type]
+            order.append(key)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for expected, (key, tensor) in zip(order, gguf_tensors(config, source.weights()), strict=True):
+            assert key == expected, f"{key} came in the place of {expected}"
+            writer.write_tensor_data(stored_bytes(key, tensor, kind))
+
+
+def stored_bytes(key: str, tensor: Tensor, kind: str) -> np.ndarray:
+    cast = tensor.to(FLOAT_KINDS[_stored_kind(tensor, kind)]).contiguous()
+    if not all(bound.isfinite() for bound in cast.aminmax()):
+        cause = "too large for F16. Use BF16" if tensor.isfinite().all() else "NaN or infinite"
+        raise PapaganError(f"The weight {key} holds values that are {cause}.")
+    return cast.view(torch.uint8).numpy().reshape(-1)
+
+
+def _add_shape(writer: GGUFWriter, config: PapaganConfig) -> None:
+    writer.add_context_length(config.context)
+    writer.add_embedding_length(config.width)
+    writer.add_block_count(config.layers)
+    writer.add_feed_forward_length(config.mlp_width)
+    writer.add_head_count(config.heads)
+    writer.add_head_count_kv(config.n_kv_heads)
+    writer.add_key_length(config.head_dim)
+    writer.add_value_length(config.head_dim)
+    writer.add_rope_dimension_count(config.rotary_dim)
+    writer.add_rope_freq_base(config.rope_base)
+    if config.family == "gpt_neox":
+        writer.add_layer_norm_eps(config.norm_eps)
+        writer.add_parallel_residual(config.parallel_residual)
+    else:
+        writer.add_layer_norm_rms_eps(config.norm_eps)
+
+
+def _add_chat(writer: GGUFWriter, assets: Assets) -> None:
+    if assets.template is not None:
+        writer.add_chat_template(assets.template.source)
+    ends = sorted(assets.end_ids, key=lambda token: (token != assets.tokenizer.eos_id, token))
+    if len(ends) > 3:
+        raise PapaganError(f"A GGUF holds three end tokens at most, but this model has {len(ends)}: {ends}.")
+    for add, token in zip((writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id), ends):  # noqa: B905
+        add(token)
+    # "Off" is written too, or llama.cpp would apply its own top-p and min-p.
+    for field in DEFAULT_FIELDS:
+        value = getattr(assets.defaults, field)
+        if field == "top_k":
+            writer.add_sampling_top_k(min(value, 2**31 - 1))
+        elif field in SAMPLING_KEYS:
+            writer.add_float32(SAMPLING_KEYS[field], value)
+        elif value != getattr(Sampling(), field):
+            writer.add_string(OWN_SAMPLING + field, json.dumps(value))

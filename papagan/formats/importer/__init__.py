@@ -1,0 +1,51 @@
+"""Checkpoints in their authors' own layouts, such as the published Papağan's, turned into model folders.
+
+The strict loader takes only what transformers writes. This package works from evidence instead, once for each
+checkpoint, and keeps the result. Nothing here imports torch until a checkpoint needs importing.
+"""
+
+import hashlib
+import json
+import logging
+import re
+from pathlib import Path
+
+from papagan.files import read_json, write_aside
+
+NOTES = "import.json"
+VERSION = 1  # part of the cache's key: raise it when a checkpoint would be read differently
+
+log = logging.getLogger(__name__)
+
+
+def imported(folder: Path) -> Path:
+    """The model folder made from `folder`. It lives in the hub's cache, and is made anew when a file changes."""
+    from filelock import FileLock
+    from huggingface_hub import constants
+
+    files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
+    state = [VERSION, str(folder.resolve()), [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]]
+    key = hashlib.sha256(json.dumps(state).encode()).hexdigest()[:16]
+    name = re.sub(r"\W+", "-", folder.resolve().name)[:40]
+    target = Path(constants.HF_ASSETS_CACHE) / "papagan" / "imported" / f"{name}-{key}"
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{target}.lock"):
+            if not target.exists():  # or another process made it while we waited
+                _import(folder, target)
+                return target
+    log.info("Using the import of %s kept in %s.", folder, target)
+    for note in read_json(target / NOTES)["notes"]:
+        log.info("  %s", note)
+    return target
+
+
+def _import(folder: Path, target: Path) -> None:
+    log.info("%s is not in transformers' layout. Importing it, once, into %s.", folder, target)
+    from papagan.formats.importer.foreign import read_foreign
+    from papagan.formats.source import write_folder
+
+    source = read_foreign(folder)
+    log.info("  Writing the model folder and reading it back.")
+    with write_aside(target) as draft:
+        write_folder(draft, source)

@@ -1,0 +1,44 @@
+"""The cores and the memory that this process may use."""
+
+import ctypes
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    """Physical cores, less what affinity, OMP_NUM_THREADS or a container's quota withholds. More threads only spin."""
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        cores = min(cores, max(1, int(asked)))
+    if quota := _cgroup_numbers("cpu.max"):
+        cores = min(cores, math.ceil(quota[0] / quota[1]))
+    return cores
+
+
+def free_memory() -> int:
+    """Bytes of main memory that this process could still take."""
+    available = psutil.virtual_memory().available
+    if limit := _cgroup_numbers("memory.max"):
+        available = min(available, limit[0] - psutil.Process().memory_info().rss)
+    return available
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed blocks that lie between live ones, which adds half again to a model that is being packed."""
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
+        trim(0)
+
+
+def _cgroup_numbers(name: str) -> list[int]:
+    """Empty where there is no container, or no limit."""
+    try:
+        return [int(word) for word in (_CGROUP / name).read_text(encoding="ascii").split()]
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,1 @@
+"""Messages, and how a model reads them."""
