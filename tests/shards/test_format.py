@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from papagan.errors import PapaganError
 from papagan.tokenizer import load_tokenizer
-from papagan_training.shards.manifest import MAX_SOURCES
+from papagan_training.common.sources import MAX_SOURCES
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.split import split_documents
 from papagan_training.shards.windows import TrainingWindows, ValidationWindows

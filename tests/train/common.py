@@ -3,7 +3,8 @@ import json
 import torch
 from safetensors.torch import load_file
 
-from papagan_training.train.settings import PretrainSettings, merge
+from papagan_training.common.settings import merge
+from papagan_training.train.settings import PretrainSettings
 
 SMALL = {
     "model": {"layers": 2, "width": 32, "heads": 4, "mlp_width": 64},

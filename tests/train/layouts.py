@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 from papagan.errors import PapaganError
+from papagan_training.common.settings import merge
 from papagan_training.train import loop, report, saving
 from papagan_training.train.pretrain import pretrain
-from papagan_training.train.settings import SftSettings, merge
+from papagan_training.train.settings import SftSettings
 from papagan_training.train.sft import sft
 from tests.train.common import small
 

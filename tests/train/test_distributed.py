@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from papagan.errors import PapaganError
-from papagan_training.train.checkpoints import list_checkpoints
+from papagan_training.common.checkpoints import list_checkpoints
 from papagan_training.train.layout import data_processes
 from papagan_training.train.pretrain import pretrain
 from papagan_training.train.settings import Parallel

@@ -17,9 +17,9 @@ from transformers import AutoModelForCausalLM
 from papagan.checkpoint.folder import load_model
 from papagan.errors import PapaganError
 from papagan.tokenizer import load_tokenizer
+from papagan_training.common.checkpoints import best_checkpoint, checkpoint_source, list_checkpoints
 from papagan_training.shards.writer import write_shards
 from papagan_training.train import loop
-from papagan_training.train.checkpoints import best_checkpoint, checkpoint_source, list_checkpoints
 from papagan_training.train.pretrain import pretrain, pretrain_job
 from papagan_training.train.run_folder import claim
 from papagan_training.train.settings import PretrainSettings

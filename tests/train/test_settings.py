@@ -56,7 +56,7 @@ def test_a_file_overrides_its_preset_and_the_command_line_both(tmp_path):
         ("", ["optimizer.lr=.nan"], "optimizer.lr should be"),
         ("", ["optimizer=muon"], "optimizer should hold"),
         ("", ["steps"], "KEY=VALUE"),
-        ("", ["steps=2", "epochs=2"], "only one of"),
+        ("steps: 2\nepochs: 2", [], "only one of"),
         ("preset: papagan-7b", [], "preset is one of"),
         ("model: {layers: 2}\nmodel: {width: 64}", [], "model is given twice"),
         ("model:\n\tlayers: 2", [], "s.yaml, line 2 is not valid YAML"),

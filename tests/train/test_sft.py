@@ -15,8 +15,8 @@ from papagan.formats.assets import read_assets
 from papagan.text.messages import Message
 from papagan.text.templates import JinjaTemplate, PapaganTemplate
 from papagan.tokenizer import load_tokenizer
+from papagan_training.common.checkpoints import checkpoint_source, list_checkpoints
 from papagan_training.train import loop
-from papagan_training.train.checkpoints import checkpoint_source, list_checkpoints
 from papagan_training.train.data import IGNORED, Part
 from papagan_training.train.examples import encode, hold_out
 from papagan_training.train.pretrain import pretrain

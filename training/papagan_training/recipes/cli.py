@@ -42,7 +42,7 @@ def train(
     with needs_extra("train"):
         import yaml
 
-        from papagan_training.common.command import print_json, resumable
+        from papagan_training.common.display import print_json, resumable
         from papagan_training.recipes.run import look_ahead, run_recipe
         from papagan_training.recipes.settings import load_recipe
 
@@ -73,7 +73,7 @@ def train(
 
 
 def _print_outlook(outlook: "Outlook") -> None:
-    from papagan_training.common.command import print_table
+    from papagan_training.common.display import print_table
 
     rows = [
         [name, "no" if why is None else why if why.startswith("if ") else f"yes: {why}"]

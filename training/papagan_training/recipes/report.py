@@ -12,9 +12,9 @@ import jinja2
 import yaml
 
 from papagan.files import write_aside
+from papagan_training.common.digests import digest
 from papagan_training.evaluate.table import lines
 from papagan_training.recipes.stage import Stage
-from papagan_training.shards.manifest import digest
 
 _CURVE_POINTS = 400
 

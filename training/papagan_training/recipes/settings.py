@@ -1,28 +1,23 @@
 """A recipe: its inputs, and under each stage's name that stage's own settings. No torch here."""
 
+# pydantic copies mutable defaults.
+# ruff: noqa: RUF012
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from papagan.errors import PapaganError
-from papagan_training.common.command import check_version
+from papagan_training.common.folders import check_version
+from papagan_training.common.settings import Count, Section, merge, override, read_yaml, validate
 from papagan_training.convert.settings import ConvertSettings
 from papagan_training.corpus.settings import CleanSettings
 from papagan_training.evaluate.settings import EvalSettings
 from papagan_training.shards.pack import PackSettings
 from papagan_training.tokenizer.train import TokenizerSettings
-from papagan_training.train.settings import (
-    LENGTHS,
-    Count,
-    PretrainSettings,
-    SftSettings,
-    explain,
-    merge,
-    parse_assignment,
-    read_yaml,
-)
+from papagan_training.train.settings import PretrainSettings, SftSettings
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
 VERSION = 1
@@ -36,25 +31,25 @@ HANDED_ON: dict[str, dict[str, Any]] = {
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-class Export(BaseModel, extra="forbid", frozen=True):
+class Export(Section):
     model: ConvertSettings = ConvertSettings()
     gguf: Names = ["F16"]  # a file of each type
 
 
-class Source(BaseModel, extra="forbid", frozen=True):
+class Source(Section):
     name: str
     origin: str
     license: str
 
 
-class Card(BaseModel, extra="forbid", frozen=True):
+class Card(Section):
     about: str = ""
     license: str | None = None
     language: Names = []
     sources: list[Source] = []
 
 
-class Recipe(BaseModel, extra="forbid", frozen=True):
+class Recipe(Section):
     version: int = VERSION
     name: str = Field(pattern=r"^\w[\w.-]{0,79}$")
     data: str | None = None  # what `$data` stands for
@@ -77,10 +72,12 @@ class Recipe(BaseModel, extra="forbid", frozen=True):
     def _hand_on(cls, given: dict[str, Any]) -> dict[str, Any]:
         given = dict(given)
         for stage, filled in HANDED_ON.items():
-            if isinstance(section := given.get(stage) or {}, dict):
-                if taken := sorted(filled.keys() & section.keys()):
-                    raise ValueError(f"the run sets {stage}.{taken[0]} itself; name your files under `text`")
-                given[stage] = section | filled
+            section = given.get(stage) or {}
+            if not isinstance(section, dict):
+                continue
+            for key in sorted(filled.keys() & section.keys()):
+                raise ValueError(f"the run sets {stage}.{key} itself; name your files under `text`")
+            given[stage] = section | filled
         if isinstance(given.get("eval"), dict):
             given["eval"] = {"models": ["sft" if given.get("chat") else "pretrain"]} | given["eval"]
         return given
@@ -106,18 +103,11 @@ class Recipe(BaseModel, extra="forbid", frozen=True):
 def load_recipe(source: str, assignments: Sequence[str] = (), options: Mapping[str, Any] | None = None) -> Recipe:
     """`source` is a built-in name or a YAML file. `options` are dotted keys, and those that are None are not given."""
     values = _read(source, Path(), [])
-    pairs = [(key, value) for key, value in (options or {}).items() if value is not None]
     # An option for a stage must not bring to life one that the recipe leaves out.
-    pairs = [(key, value) for key, value in pairs if values.get("eval") or not key.startswith("eval.")]
-    for key, value in [*pairs, *map(parse_assignment, assignments)]:
-        for part in reversed(key.split(".", 2)):  # the names of sources may hold dots
-            value = {part: value}
-        values = _overlay(values, value)
+    given = {key: value for key, value in (options or {}).items() if values.get("eval") or not key.startswith("eval.")}
+    values = override(values, given, assignments)
     data = values.get("data")
-    try:
-        return Recipe.model_validate(_expand(values, "$data", None if data is None else str(data)))
-    except ValidationError as error:
-        raise PapaganError(" ".join(explain(Recipe, fault) for fault in error.errors())) from None
+    return validate(Recipe, _expand(values, "$data", None if data is None else str(data)))
 
 
 def _read(source: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
@@ -126,21 +116,16 @@ def _read(source: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
         raise PapaganError(f"{source} is neither a YAML file nor one of the recipes: {', '.join(BUILT_IN)}.")
     if path in chain:
         raise PapaganError(f"{path} extends itself.")
-    if not (given := read_yaml(path)):
+    given = read_yaml(path)
+    if not given:
         raise PapaganError(f"{path} is empty. For a recipe to start from, run: papagan train tiny --show")
     stem = "".join(letter if letter.isalnum() or letter in "._" else "-" for letter in path.stem).lstrip(".-")
     values = {"name": stem[:80] or "model"} | _expand(given, "$here", str(path.parent))
     check_version(values, VERSION, path)
-    if (parent := values.pop("extends", None)) is None:
+    parent = values.pop("extends", None)
+    if parent is None:
         return values
-    return _overlay(_read(str(parent), path.parent, [*chain, path]), values)
-
-
-def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    merged = merge(under, over)
-    if isinstance(under.get("pretrain"), dict) and isinstance(over.get("pretrain"), dict):
-        merged["pretrain"] = merge(under["pretrain"], over["pretrain"], LENGTHS)
-    return merged
+    return merge(_read(str(parent), path.parent, [*chain, path]), values)
 
 
 def _expand(value: Any, variable: str, folder: str | None, depth: int = 0) -> Any:

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from papagan_training.common.digests import digest
 from papagan_training.common.readers import DOCUMENT_FORMATS, Input, expand_inputs
 from papagan_training.common.readers.documents import source_name
 from papagan_training.recipes.settings import Recipe
 from papagan_training.recipes.workspace import Record, Workspace
-from papagan_training.shards.manifest import digest
 
 
 @dataclass

@@ -7,10 +7,11 @@ from typing import Any
 
 from papagan.errors import PapaganError
 from papagan_training.common.readers import read_documents
+from papagan_training.common.sources import check_weights
 from papagan_training.corpus.language import load_language
 from papagan_training.corpus.settings import PLACEMENT
 from papagan_training.recipes.stage import Stage, chosen
-from papagan_training.shards.manifest import check_weights, read_manifest
+from papagan_training.shards.manifest import read_manifest
 from papagan_training.shards.pack import pack
 from papagan_training.tokenizer.train import train_tokenizer
 

@@ -10,12 +10,12 @@ import yaml
 
 from papagan.errors import PapaganError
 from papagan.files import read_json
+from papagan_training.common.checkpoints import is_run
 from papagan_training.common.readers import ROW_FORMATS
+from papagan_training.common.sources import check_weights
 from papagan_training.recipes.stage import Stage, chosen
 from papagan_training.recipes.text_stages import Pack
 from papagan_training.recipes.workspace import Record
-from papagan_training.shards.manifest import check_weights
-from papagan_training.train.checkpoints import is_run
 from papagan_training.train.conversations import Skipped, read_conversations
 from papagan_training.train.launch import launch
 from papagan_training.train.settings import SftSettings, Training

@@ -9,11 +9,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from papagan.errors import PapaganError
 from papagan.files import PARTIAL_SUFFIX, read_json, write_json
-from papagan_training.common.command import check_version, hold, progress, require_own
+from papagan_training.common.display import progress
+from papagan_training.common.folders import hold, parse_record, require_own
 
 logger = logging.getLogger(__name__)
 
@@ -49,13 +49,7 @@ class Workspace:
         require_own(self.path, STATE, "train")
         if not (self.path / STATE).is_file():
             return State()
-        raw = read_json(self.path / STATE)
-        check_version(raw, VERSION, self.path)
-        try:
-            return State.model_validate(raw)
-        except ValidationError as error:
-            place = ".".join(map(str, error.errors()[0]["loc"]))
-            raise PapaganError(f"{self.path / STATE} is damaged at {place}.") from None
+        return parse_record(State, read_json(self.path / STATE), VERSION, self.path / STATE)
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from papagan_training.tokenizer.cli import Encoding, Inputs, Json, TextField, Weights
+from papagan_training.common.options import Encoding, Inputs, Json, TextField, Weights
 
 
 def pack(
@@ -21,7 +21,8 @@ def pack(
     as_json: Json = False,
 ) -> None:
     """Encode text into token shards for pretraining."""
-    from papagan_training.common.command import from_options, parse_weights, print_json, print_table
+    from papagan_training.common.display import print_json, print_table
+    from papagan_training.common.settings import from_options, parse_weights
     from papagan_training.shards.pack import PackSettings
     from papagan_training.shards.pack import pack as run
 

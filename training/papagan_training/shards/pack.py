@@ -4,24 +4,23 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from papagan.errors import PapaganError
 from papagan.files import write_json
 from papagan.tokenizer import load_tokenizer
+from papagan_training.common.digests import digest
+from papagan_training.common.find_tokenizer import find_tokenizer
 from papagan_training.common.readers import describe, expand_inputs
-from papagan_training.shards.manifest import MANIFEST, Manifest, check_weights, digest, read_manifest, tokenizer_hash
+from papagan_training.common.sources import check_weights, read_texts
+from papagan_training.shards.manifest import MANIFEST, Manifest, read_manifest, tokenizer_hash
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.writer import write_shards
-from papagan_training.tokenizer.find import find_tokenizer
-from papagan_training.tokenizer.texts import read_texts
 
 logger = logging.getLogger(__name__)
 
 
-class PackSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class PackSettings(BaseModel, extra="forbid", frozen=True):
     inputs: list[str] = Field(min_length=1)
     tokenizer: str
     validation: float = Field(0.01, ge=0, le=0.5)  # the share of documents held out

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from papagan.errors import PapaganError
-from papagan_training.shards.manifest import check_weights
+from papagan_training.common.sources import check_weights
 from papagan_training.shards.reader import Shards, Tokens
 
 

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from papagan.errors import PapaganError
 from papagan.files import require_free, write_aside, write_json
 from papagan.formats.assets import TOKENIZER_FILES
 from papagan.tokenizer import Tokenizer, clean_text, load_tokenizer
+from papagan_training.common.sources import batches, check_weights, listed_source
 from papagan_training.shards.manifest import (
     MANIFEST,
     Manifest,
@@ -20,17 +20,13 @@ from papagan_training.shards.manifest import (
     Source,
     Split,
     Stream,
-    check_weights,
-    listed_source,
     tokenizer_hash,
 )
 from papagan_training.shards.split import split_documents
 
 SHARD_TOKENS = 2**28
-_BATCH_CHARACTERS = 2_000_000
 
 Batch = list[tuple[Split, str, str]]
-EndsInText = TypeVar("EndsInText", bound=tuple[str, ...])
 
 
 def write_shards(
@@ -83,20 +79,6 @@ def _copy_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
         ends = {"bos_token": tokenizer.bos_id, "eos_token": tokenizer.eos_id}
         spelled = {role: tokenizer.pieces[token] for role, token in ends.items() if token is not None}
         write_json(folder / "special_tokens_map.json", spelled)
-
-
-def batches(documents: Iterable[EndsInText]) -> Iterator[list[EndsInText]]:
-    """Enough text to keep all cores busy, and little enough that its ids fit in memory as lists."""
-    batch: list[EndsInText] = []
-    size = 0
-    for document in documents:
-        batch.append(document)
-        size += len(document[-1]) + 100  # an empty encoding has its weight too
-        if size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def _encode(tokenizer: Tokenizer, pending: Iterable[Batch]) -> Iterator[tuple[Batch, list[list[int]]]]:

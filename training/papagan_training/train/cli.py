@@ -118,7 +118,7 @@ def _common(lr: float | None, keep: int | None, device: str | None, tensorboard:
 
 
 def _run(job: "Job", out: Path | None, as_json: bool) -> None:
-    from papagan_training.common.command import print_json
+    from papagan_training.common.display import print_json
     from papagan_training.train.loop import Interrupted, plan_job, train
     from papagan_training.train.report import describe_plan, describe_result
 

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
-from papagan_training.train.checkpoints import Checkpoint, best_checkpoint, list_checkpoints
+from papagan_training.common.checkpoints import Checkpoint, best_checkpoint, list_checkpoints
 from papagan_training.train.job import Job, Result
 from papagan_training.train.launch import on_stop_signals
 from papagan_training.train.plan import Plan, make_plan, prepare_processor

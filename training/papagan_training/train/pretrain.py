@@ -9,9 +9,9 @@ from papagan.errors import PapaganError
 from papagan.formats.assets import PAPAGAN_SAMPLING, Assets, read_assets
 from papagan.formats.folder.config import read_config, to_hf
 from papagan.model.config import PapaganConfig, neox_config
+from papagan_training.common.digests import fingerprint
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.windows import TrainingWindows, ValidationWindows
-from papagan_training.train.checkpoints import fingerprint
 from papagan_training.train.data import TextData
 from papagan_training.train.job import Job, Result, locate_trainable
 from papagan_training.train.loop import train

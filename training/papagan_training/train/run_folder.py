@@ -13,8 +13,7 @@ from papagan.files import PARTIAL_SUFFIX, read_json, write_aside, write_json
 from papagan.formats.assets import write_assets
 from papagan.formats.source import write_folder
 from papagan.model.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from papagan_training.common.command import hold
-from papagan_training.train.checkpoints import (
+from papagan_training.common.checkpoints import (
     CHECKPOINT_FILE,
     CHECKPOINTS,
     FORMAT,
@@ -26,6 +25,7 @@ from papagan_training.train.checkpoints import (
     is_run,
     list_checkpoints,
 )
+from papagan_training.common.folders import hold
 from papagan_training.train.job import Job
 from papagan_training.train.optim import decay_start, warmup_steps
 from papagan_training.train.saving import write_state

@@ -1,47 +1,38 @@
 """The settings of `pretrain` and `sft`: a preset, then a YAML file, then the command line. No torch here."""
 
-import difflib
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+# pydantic copies mutable defaults.
+# ruff: noqa: RUF012
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
 
 from papagan.errors import PapaganError
-from papagan.files import read_text
-
-PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
-# Three ways to give a pretraining run's length. A later layer's choice replaces an earlier one's.
-LENGTHS = ("steps", "tokens", "epochs")
-
-
-def _number(value: Any) -> Any:
-    """YAML reads 25e9 as text, and pydantic would take `true` for 1."""
-    if not isinstance(value, str | bool):
-        return value
-    with suppress(ValueError):
-        return float(str(value))
-    raise ValueError("should be a number such as 16, 0.5 or 1e-3")
+from papagan.model.config import PRESETS
+from papagan_training.common.settings import (
+    LENGTHS,
+    Amount,
+    Count,
+    Fraction,
+    Positive,
+    Section,
+    Share,
+    Whole,
+    explain,  # noqa: F401
+    merge,
+    override,
+    read_yaml,
+    validate,
+)
 
 
 def _words(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
-Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
-Whole = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_number)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
-Amount = Annotated[float, Field(ge=0), BeforeValidator(_number)]
-Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
-Fraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
 Target = Literal["q", "k", "v", "o", "gate", "up", "down"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Optimizer(Section):
@@ -136,11 +127,12 @@ class PretrainSettings(Training):
     @model_validator(mode="before")
     @classmethod
     def _start_from_preset(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or not isinstance(name := given.get("preset"), str):
+        name = given.get("preset") if isinstance(given, dict) else None
+        if not isinstance(name, str):
             return given
         if name not in PRESETS:
             raise ValueError(f"preset is one of {', '.join(PRESETS)}, not {name!r}")
-        return merge(read_yaml(PRESETS[name]), given, LENGTHS)
+        return merge(_preset(name), given)
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -208,77 +200,12 @@ def load_settings(
             presets = f", and it is none of the presets: {', '.join(PRESETS)}" if kind is PretrainSettings else ""
             raise PapaganError(f"There is no settings file {source}{presets}.")
         values = read_yaml(Path(source).expanduser())
-    pairs = [parse_assignment(text) for text in assignments]
-    pairs += [(key, value) for key, value in (options or {}).items() if value is not None]
-    overrides: dict[str, Any] = {}
-    for key, value in pairs:
-        # The names of sources may hold dots.
-        for part in reversed(key.split(".", 2 if key.startswith("replay.weights.") else 1)):
-            value = {part: value}
-        overrides = merge(overrides, value)
-    try:
-        return kind.model_validate(merge(values, overrides, LENGTHS))
-    except ValidationError as error:
-        raise PapaganError(" ".join(explain(kind, fault) for fault in error.errors())) from None
+    return validate(kind, override(values, options or {}, assignments))
 
 
-def merge(under: Mapping[str, Any], over: Mapping[str, Any], exclusive: Sequence[str] = ()) -> dict[str, Any]:
-    replaced = exclusive if any(over.get(key) is not None for key in exclusive) else ()
-    merged = {key: value for key, value in under.items() if key not in replaced}
-    for key, value in over.items():
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value) if both else value
-    return merged
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would keep the last of two equal keys and lose the first in silence."""
-        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
-        if twice := [key for key, count in keys.items() if count > 1]:
-            raise yaml.YAMLError(f"{twice[0]} is given twice")
-        return super().construct_mapping(node, deep)
-
-
-def read_yaml(path: Path, *, keys_once: bool = True) -> dict[str, Any]:
-    try:
-        values = yaml.load(read_text(path), _Loader if keys_once else yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place, problem = f", line {mark.line + 1}" if mark else "", getattr(error, "problem", error)
-        raise PapaganError(f"{path}{place} is not valid YAML: {problem}.") from None
-    if not isinstance(values, dict | None):
-        raise PapaganError(f"{path} should hold settings as `key: value` lines.")
-    return values or {}
-
-
-def parse_assignment(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    with suppress(yaml.YAMLError):
-        if equals and key.strip():
-            return key.strip(), yaml.safe_load(value)
-    raise PapaganError(f"--set takes KEY=VALUE, such as optimizer.lr=1e-3, not {text!r}.")
-
-
-def explain(kind: type[BaseModel], fault: Any) -> str:
-    """One of pydantic's faults as a sentence."""
-    key = ".".join(map(str, fault["loc"]))
-    if fault["type"] == "extra_forbidden":
-        known = _keys(kind)
-        close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
-        return f"There is no setting {key}." + (f" Did you mean {' or '.join(close)}?" if close else "")
-    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if fault["type"] == "model_type":
-        message = "should hold `key: value` settings"
-    if fault["type"] == "missing":
-        return f"The setting {key} is missing."
-    return f"The setting {key} {message}, not {fault['input']!r}." if key else f"In the settings: {message}."
-
-
-def _keys(kind: type[BaseModel]) -> list[str]:
-    keys = list(kind.model_fields)
-    for name, field in kind.model_fields.items():
-        for inner in (field.annotation, *get_args(field.annotation)):
-            if isinstance(inner, type) and get_origin(inner) is None and issubclass(inner, BaseModel):
-                keys += [f"{name}.{key}" for key in _keys(inner)]
-    return keys
+def _preset(name: str) -> dict[str, Any]:
+    """The published run, with the shape that `papagan` knows by this name."""
+    config = PRESETS[name]
+    own = "mlp_width" if config.family == "llama" else "rotary_fraction"
+    shape = {key: getattr(config, key) for key in ("family", "layers", "width", "heads", "tied", own)}
+    return merge({"model": shape}, read_yaml(Path(__file__).with_name("presets.yaml"))[name])

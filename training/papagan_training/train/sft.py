@@ -14,11 +14,11 @@ from papagan.formats.assets import PAPAGAN_SAMPLING, Assets, read_assets
 from papagan.formats.folder.config import read_config
 from papagan.sampling import Sampling
 from papagan.text.templates import ChatTemplate, JinjaTemplate, PapaganTemplate
-from papagan_training.common.command import progress
+from papagan_training.common.digests import fingerprint
+from papagan_training.common.display import progress
 from papagan_training.common.readers import ROW_FORMATS, Input, expand_inputs
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.windows import TrainingWindows
-from papagan_training.train.checkpoints import fingerprint
 from papagan_training.train.conversations import Skipped, Unusable, read_conversations
 from papagan_training.train.examples import ChatData, Example, encode, hold_out
 from papagan_training.train.job import Job, Result, locate_trainable
