@@ -6,7 +6,6 @@ from pathlib import Path
 
 from papagan.errors import PapaganError
 from papagan.files import read_json
-from papagan.formats.assets import ASSET_FILES
 from papagan.formats.importer import imported
 from papagan.formats.importer.detect import PUBLISHED, is_foreign
 
@@ -120,6 +119,8 @@ class Repository:
 
 def _fetch_folder(repository: Repository) -> Path:
     """Files are fetched by name, which spares the GGUFs and pickles that often lie beside the weights."""
+    from papagan.formats.assets import ASSET_FILES
+
     # The published model's own code holds its config, so it may have no such file.
     folder = repository.get("model.safetensors" if repository.name == PUBLISHED else "config.json").parent
     for name in ("config.json", *ASSET_FILES):

@@ -1,27 +1,21 @@
-"""A model that is read a tensor at a time, and what that allows in little memory: merge, cast, write and score."""
+"""A model that is read a tensor at a time, and what that allows in little memory: merge, cast and score."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, starmap
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from papagan.checkpoint.folder import read_weights, write_description
-from papagan.errors import PapaganError
-from papagan.files import write_json
+from papagan.formats.adapter import read_adapter
 from papagan.formats.assets import Assets, read_assets
 from papagan.formats.folder.config import read_config
-from papagan.formats.folder.names import part_of, to_stored
-from papagan.formats.folder.tensor_files import INDEX, WEIGHTS, save_tensors
-from papagan.formats.importer import NOTES
+from papagan.formats.folder.names import part_of
+from papagan.formats.folder.tensor_files import read_weights, to_array, to_tensor
 from papagan.model.config import PapaganConfig
-from papagan.model.lora import read_adapter
 from papagan.model.rope import rotation
 from papagan.model.transformer import Papagan, causal_attention
-
-SHARD_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -44,14 +38,20 @@ def cast(source: Source, dtype: torch.dtype) -> Source:
 def merged(source: Source, folder: Path) -> Source:
     """With the peft adapter in `folder`. The weights that it changes come in float32."""
     adapter = read_adapter(folder, source.config)
-    untie = source.config.tied and adapter.unties(next(source.weights())[1])
+
+    def embedding() -> Tensor:
+        return next(source.weights())[1]
+
+    def apply(name: str, weight: Tensor) -> tuple[str, Tensor]:
+        return name, to_tensor(adapter.apply(name, to_array(weight)))
 
     def weights() -> Iterator[tuple[str, Tensor]]:
-        yield from ((name, adapter.apply(name, tensor)) for name, tensor in source.weights())
-        if untie:
-            yield "head.weight", adapter.apply("head.weight", next(source.weights())[1])
+        yield from starmap(apply, source.weights())
+        if source.config.tied and not config.tied:
+            yield apply("head.weight", embedding())
 
-    return replace(source, config=replace(source.config, tied=False) if untie else source.config, weights=weights)
+    config = adapter.merged_config(source.config, to_array(embedding()))
+    return replace(source, config=config, weights=weights)
 
 
 def by_part(source: Source) -> Iterator[tuple[str, dict[str, Tensor]]]:
@@ -60,45 +60,9 @@ def by_part(source: Source) -> Iterator[tuple[str, dict[str, Tensor]]]:
 
 
 def write_folder(folder: Path, source: Source) -> None:
-    """Make the model folder `folder`, holding one shard in memory at a time, and check it against `source`."""
-    folder.mkdir()
-    shards: list[list[str]] = []
-    for number, shard in enumerate(_shards(source)):
-        save_tensors(folder / f"{number}.shard", shard)
-        shards.append(list(shard))
-        shard.clear()
-    names = [f"model-{n + 1:05}-of-{len(shards):05}.safetensors" for n in range(len(shards))]
-    for number, name in enumerate(names):
-        (folder / f"{number}.shard").rename(folder / (name if len(shards) > 1 else WEIGHTS))
-    if len(shards) > 1:
-        places = {key: name for name, keys in zip(names, shards, strict=True) for key in keys}
-        size = sum((folder / name).stat().st_size for name in names)
-        write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": places})
-    write_description(folder, source.config, next(source.weights())[1].dtype, source.assets)
-    if source.notes:
-        write_json(folder / NOTES, {"notes": source.notes})
-    _check(folder, source)
+    from papagan.formats.folder import writer
 
-
-def _shards(source: Source) -> Iterator[dict[str, Tensor]]:
-    shard: dict[str, Tensor] = {}
-    for _, weights in by_part(source):
-        if shard and sum(tensor.nbytes for tensor in (*shard.values(), *weights.values())) > SHARD_BYTES:
-            yield shard
-            shard = {}
-        for key, tensor in to_stored(source.config, weights):
-            if not all(bound.isfinite() for bound in tensor.aminmax()):
-                raise PapaganError(f"The weight {key} holds values that are NaN, or too large for {tensor.dtype}.")
-            # Slices of one fused matrix share memory, which safetensors refuses.
-            shard[key] = tensor.clone(memory_format=torch.contiguous_format)
-    yield shard
-
-
-def _check(folder: Path, source: Source) -> None:
-    for (_, written), (_, original) in zip(by_part(folder_source(folder)), by_part(source), strict=True):
-        for name, tensor in written.items():
-            if not torch.equal(tensor, original[name]):
-                raise PapaganError(f"The weight {name} did not read back as it was written. Check the disk.")
+    writer.write_folder(folder, source)
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """The shape of a model, for every family we run."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,13 +10,35 @@ Family = Literal["llama", "mistral", "qwen2", "qwen3", "gpt_neox"]
 
 
 @dataclass(frozen=True)
-class RopeScaling:
+class LinearScaling:
+    """Every rotary frequency is slowed alike."""
+
+    factor: float
+
+
+@dataclass(frozen=True)
+class YarnScaling:
+    """YaRN: slow frequencies are slowed further, fast ones are kept, and attention is sharpened."""
+
+    factor: float
+    original_max_position_embeddings: int
+    attention_factor: float
+    beta_fast: float = 32
+    beta_slow: float = 1
+    truncate: bool = True
+
+
+@dataclass(frozen=True)
+class Llama3Scaling:
     """Llama 3's stretching of the slow rotary frequencies."""
 
     factor: float
     low_freq_factor: float
     high_freq_factor: float
     original_max_position_embeddings: int
+
+
+RopeScaling = LinearScaling | YarnScaling | Llama3Scaling
 
 
 @dataclass(frozen=True)
@@ -78,6 +101,43 @@ class PapaganConfig:
     @property
     def cache_values_per_token(self) -> int:
         return 2 * self.layers * self.n_kv_heads * self.head_dim
+
+
+def parameter_shapes(config: PapaganConfig) -> dict[str, tuple[int, ...]]:
+    """Every parameter's name and shape, in the model's own order. Matrices are [out, in]."""
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def add(module: str, *shape: int, bias: bool = False) -> None:
+        shapes[f"{module}.weight"] = shape
+        if bias:
+            shapes[f"{module}.bias"] = shape[:1]
+
+    width, norm_bias = config.width, config.norm == "layer"
+    queries, keys = config.heads * config.head_dim, config.n_kv_heads * config.head_dim
+    add("embed", config.vocab_size, width)
+    for layer in range(config.layers):
+        block = f"blocks.{layer}"
+        add(f"{block}.attn_norm", width, bias=norm_bias)
+        add(f"{block}.attn.q", queries, width, bias=config.qkv_bias)
+        add(f"{block}.attn.k", keys, width, bias=config.qkv_bias)
+        add(f"{block}.attn.v", keys, width, bias=config.qkv_bias)
+        add(f"{block}.attn.o", width, queries, bias=config.out_bias)
+        if config.qk_norm:
+            add(f"{block}.attn.q_norm", config.head_dim)
+            add(f"{block}.attn.k_norm", config.head_dim)
+        add(f"{block}.mlp_norm", width, bias=norm_bias)
+        if config.mlp == "swiglu":
+            add(f"{block}.mlp.gate", config.mlp_width, width, bias=config.mlp_bias)
+        add(f"{block}.mlp.up", config.mlp_width, width, bias=config.mlp_bias)
+        add(f"{block}.mlp.down", width, config.mlp_width, bias=config.mlp_bias)
+    add("norm", width, bias=norm_bias)
+    if not config.tied:
+        add("head", config.vocab_size, width)
+    return shapes
+
+
+def parameter_count(config: PapaganConfig) -> int:
+    return sum(map(math.prod, parameter_shapes(config).values()))
 
 
 def neox_config(

@@ -1,29 +1,27 @@
 """Rotary position embedding in the half-split layout: value i of a head turns with value i + rotary_dim / 2."""
 
-import math
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from papagan.model.config import PapaganConfig
+from papagan.model.frequencies import attention_factor, frequencies
 
 Rotation = tuple[Tensor, Tensor]
 
 
-def frequencies(config: PapaganConfig, device: torch.device | None = None) -> Tensor:
-    exponents = torch.arange(0, config.rotary_dim, 2, dtype=torch.float32, device=device) / config.rotary_dim
-    plain = 1.0 / config.rope_base**exponents
-    if (scaling := config.rope_scaling) is None:
-        return plain
-    turns = scaling.original_max_position_embeddings * plain / (2 * math.pi)
-    kept = ((turns - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor)).clamp(0, 1)
-    return torch.lerp(plain / scaling.factor, plain, kept)
+@cache
+def _frequencies_on(config: PapaganConfig, device: torch.device) -> Tensor:
+    """Kept, as a copy to the GPU in every step would make the processor wait for it."""
+    return torch.from_numpy(frequencies(config)).to(device)
 
 
 def rotation(config: PapaganConfig, positions: Tensor) -> Rotation:
     """Cosines and sines, shaped [..., tokens, 1, rotary_dim / 2] to broadcast over heads."""
-    angles = positions[..., None, None].float() * frequencies(config, positions.device)
-    return angles.cos(), angles.sin()
+    angles = positions[..., None, None].float() * _frequencies_on(config, positions.device)
+    factor = attention_factor(config)
+    return angles.cos() * factor, angles.sin() * factor
 
 
 def rotate(x: Tensor, turn: Rotation) -> Tensor:

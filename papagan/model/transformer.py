@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from papagan.errors import PapaganError
 from papagan.model.config import PapaganConfig
+from papagan.model.generate import GrowingCache, draw
 from papagan.model.rope import Rotation, rotate, rotation
 
 # (layer, q, k, v) -> output, all shaped [..., tokens, heads, head_dim]
@@ -129,6 +131,18 @@ class Papagan(nn.Module):
         eos_id: int | None = 2,
     ) -> Tensor:
         """`ids` ([batch, tokens]) with new tokens appended, up to Papağan's EOS. `papagan.load` is the fast way."""
-        from papagan.model.generate import generate
-
-        return generate(self, ids, max_new_tokens, temperature, top_k, eos_id)
+        context = self.config.context
+        if ids.ndim != 2 or not 0 < ids.shape[1] <= context:
+            raise PapaganError(f"ids must be shaped [batch, 1 to {context} tokens], not {list(ids.shape)}.")
+        cache, read = GrowingCache(), 0
+        ended = torch.zeros(len(ids), dtype=torch.bool, device=ids.device)
+        for length in range(ids.shape[1], min(ids.shape[1] + max_new_tokens, context)):
+            hidden = self(ids[:, read:], torch.arange(read, length, device=ids.device), cache)
+            tokens = draw(self.logits(hidden[:, -1]), temperature, top_k)
+            if eos_id is not None:
+                ended |= tokens == eos_id
+                tokens = tokens.masked_fill(ended, eos_id)
+            ids, read = torch.cat([ids, tokens[:, None]], dim=1), length
+            if ended.all():
+                break
+        return ids

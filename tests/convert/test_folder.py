@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from papagan.checkpoint.folder import load_model
 from papagan.errors import PapaganError
-from papagan.formats import source
 from papagan.formats.assets import read_assets
+from papagan.formats.folder import writer
 from papagan.text.messages import as_messages
 from papagan_training.convert.export import convert
 from papagan_training.convert.settings import ConvertSettings
@@ -43,7 +43,7 @@ def assert_same_prompt(folder, expected):
 
 
 def test_transformers_gives_the_same_ids_prompt_and_logits_from_shards(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setattr(source, "SHARD_BYTES", 200_000)
+    monkeypatch.setattr(writer, "SHARD_BYTES", 200_000)
     report = convert(tiny_model, tmp_path / "out")
     assert (report.kind, report.perplexity, report.warnings) == ("float32", None, [])
     assert len(list(report.out.glob("*.safetensors"))) > 1
@@ -123,7 +123,8 @@ def test_an_overflow_leaves_nothing_behind(tmp_path, tiny_tokenizer, name, setti
 
 
 def test_a_file_that_reads_back_wrong_is_not_kept(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setattr(source, "save_tensors", lambda path, shard: save_file({k: -v for k, v in shard.items()}, path))
+    save = writer.save_arrays
+    monkeypatch.setattr(writer, "save_arrays", lambda path, shard: save(path, {k: -v for k, v in shard.items()}))
     with pytest.raises(PapaganError, match="did not read back"):
         convert(tiny_model, tmp_path / "out")
     assert not list(tmp_path.iterdir())

@@ -18,7 +18,7 @@ from papagan.formats.gguf import writer as gguf_writer
 from papagan.formats.gguf.write_vocabulary import SPLITTERS
 from papagan.formats.gguf.writer import QUANTISED_KINDS, write_gguf
 from papagan.formats.importer.passage import PASSAGE
-from papagan.model.config import RopeScaling
+from papagan.model.config import Llama3Scaling
 from papagan.text.messages import as_messages
 from papagan.tokenizer.export import write_json_tokenizer
 from papagan_training.convert.export import convert
@@ -33,7 +33,7 @@ IDS = torch.randint(tiny.VOCAB, (64,), generator=torch.Generator().manual_seed(0
 FAMILIES = {
     "llama": replace(tiny.LLAMA, heads=8, vocab_size=544),
     "biased llama": replace(tiny.LLAMA, qkv_bias=True, out_bias=True, mlp_bias=True, tied=False),
-    "llama 3": replace(tiny.LLAMA, rope_scaling=RopeScaling(8, 1, 4, 32)),
+    "llama 3": replace(tiny.LLAMA, rope_scaling=Llama3Scaling(8, 1, 4, 32)),
     "mistral": replace(tiny.LLAMA, family="mistral", head_width=32, rope_base=1e6),
     "qwen2": replace(tiny.LLAMA, family="qwen2", qkv_bias=True),
     "qwen3": replace(tiny.LLAMA, family="qwen3", qk_norm=True, head_width=32, norm_eps=1e-6),

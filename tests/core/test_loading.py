@@ -64,8 +64,8 @@ def test_any_float_type_loads(folder, dtype):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"rope_scaling": {"type": "yarn", "factor": 2}}, "RoPE scaling 'yarn'"),
-        ({"sliding_window": 16}, "sliding_window"),
+        ({"rope_scaling": {"type": "longrope", "factor": 2}}, "RoPE scaling 'longrope'"),
+        ({"auto_map": {"AutoModelForCausalLM": "own.MyModel"}, "architectures": ["MyModel"]}, "own code .MyModel"),
         ({"hidden_act": "relu"}, "hidden_act 'relu'"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"model_type": "gpt2"}, "gpt2.*GGUF"),

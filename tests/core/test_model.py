@@ -11,14 +11,17 @@ import papagan
 from papagan.checkpoint.folder import load_model
 from papagan.engine.request import Request
 from papagan.errors import PapaganError
-from papagan.model.config import PRESETS, RopeScaling
+from papagan.model.config import PRESETS, LinearScaling, Llama3Scaling, YarnScaling, parameter_shapes
 from papagan.model.transformer import Papagan
 from tests import tiny
 
 SHAPES = {
     "llama": tiny.LLAMA,
     "llama, untied with biases": replace(tiny.LLAMA, tied=False, qkv_bias=True, out_bias=True, mlp_bias=True),
-    "llama 3": replace(tiny.LLAMA, rope_base=5000.0, rope_scaling=RopeScaling(8.0, 1.0, 4.0, 32)),
+    "llama 3": replace(tiny.LLAMA, rope_base=5000.0, rope_scaling=Llama3Scaling(8.0, 1.0, 4.0, 32)),
+    "linear": replace(tiny.LLAMA, rope_scaling=LinearScaling(4.0)),
+    "yarn": replace(tiny.LLAMA, family="qwen2", qkv_bias=True, rope_scaling=YarnScaling(4.0, 64, 1.2)),
+    "neox, yarn": replace(tiny.NEOX, rope_scaling=YarnScaling(4.0, 64, 1.1, 8, 2, truncate=False)),
     "mistral": replace(tiny.LLAMA, family="mistral", head_width=24, tied=False),
     "qwen2": replace(tiny.LLAMA, family="qwen2", qkv_bias=True),
     "qwen3": replace(tiny.LLAMA, family="qwen3", qk_norm=True, head_width=32),
@@ -52,6 +55,7 @@ def test_every_family_agrees_with_transformers(name, tiny_tokenizer, tmp_path):
     theirs.save_pretrained(tmp_path / "theirs", max_shard_size="150kB")
     ours = load_model(tmp_path / "theirs")
     assert ours.config == SHAPES[name]
+    assert [(key, p.shape) for key, p in ours.state_dict().items()] == list(parameter_shapes(ours.config).items())
     torch.testing.assert_close(ours.logits(ours(IDS)), expected, atol=2e-4, rtol=1e-4)
 
     with papagan.load(folder, device="cpu", dtype="float32") as served:

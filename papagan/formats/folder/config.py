@@ -1,12 +1,14 @@
 """`config.json` as transformers writes it, to and from our config."""
 
+import math
+from contextlib import suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from papagan.errors import PapaganError
 from papagan.files import read_json
-from papagan.model.config import PapaganConfig, RopeScaling
+from papagan.model.config import LinearScaling, Llama3Scaling, PapaganConfig, RopeScaling, YarnScaling
 
 ARCHITECTURES = {
     "llama": "LlamaForCausalLM",
@@ -23,6 +25,8 @@ _SIZES = {
     "mlp_width": "intermediate_size",
     "context": "max_position_embeddings",
 }
+_DEFAULT_CONTEXT = {"llama": 2048, "mistral": 131_072, "qwen2": 32_768, "qwen3": 32_768, "gpt_neox": 2048}
+_ROPE_TYPES = {LinearScaling: "linear", YarnScaling: "yarn", Llama3Scaling: "llama3"}
 _GELUS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _GGUF_ROUTE = "Convert the model to GGUF with llama.cpp and serve that file."
 
@@ -34,7 +38,7 @@ def read_config(folder: Path) -> PapaganConfig:
         return from_hf(raw)
     except KeyError as error:
         raise PapaganError(f"{path} lacks the field {error}.") from None
-    except (PapaganError, TypeError, ValueError) as error:
+    except (PapaganError, TypeError, ValueError, AttributeError) as error:
         raise PapaganError(f"{path}: {error}") from None
 
 
@@ -43,27 +47,54 @@ def from_hf(raw: dict[str, Any]) -> PapaganConfig:
     family = raw["model_type"]
     if family not in ARCHITECTURES:
         raise PapaganError(f"model_type '{family}' is not one of {', '.join(ARCHITECTURES)}. {_GGUF_ROUTE}")
-    for feature in ("quantization_config", "auto_map"):
-        if raw.get(feature):
-            raise PapaganError(f"'{feature}' is not implemented. {_GGUF_ROUTE}")
+    if raw.get("quantization_config"):
+        raise PapaganError(f"'quantization_config' is not implemented. {_GGUF_ROUTE}")
+    # transformers too passes over an `auto_map` that only repeats one of its own classes.
+    own_class = (raw.get("auto_map") or {}).get("AutoModelForCausalLM", ARCHITECTURES[family]).rpartition(".")[2]
+    if ARCHITECTURES[family] not in (own_class, *(raw.get("architectures") or [])):
+        raise PapaganError(f"'auto_map' names the model's own code ({own_class}), which is not run. {_GGUF_ROUTE}")
+    raw = {"max_position_embeddings": _DEFAULT_CONTEXT[family]} | raw
     rope = raw.get("rope_scaling") or raw.get("rope_parameters") or {}
     values = {ours: raw[theirs] for ours, theirs in _SIZES.items()}
     values |= _neox_fields(raw, rope) if family == "gpt_neox" else _llama_fields(raw, rope)
-    tied = raw.get("tie_word_embeddings", False)
-    return PapaganConfig(family=family, tied=tied, rope_scaling=_scaling(rope), **values)
+    tied = bool(raw.get("tie_word_embeddings"))
+    return PapaganConfig(family=family, tied=tied, rope_scaling=_scaling(raw, rope), **values)
 
 
-def _scaling(rope: dict[str, Any]) -> RopeScaling | None:
+def _scaling(raw: dict[str, Any], rope: dict[str, Any]) -> RopeScaling | None:
     kind = rope.get("rope_type", rope.get("type", "default"))
-    if kind == "default":
+    if kind in ("default", "dynamic"):  # dynamic scaling only starts beyond the context
         return None
-    if kind != "llama3":
+    if kind not in _ROPE_TYPES.values():
         raise PapaganError(f"RoPE scaling '{kind}' is not implemented. {_GGUF_ROUTE}")
-    return RopeScaling(**{field.name: rope[field.name] for field in fields(RopeScaling)})
+    context = raw["max_position_embeddings"]
+    original = raw.get("original_max_position_embeddings") or rope.get("original_max_position_embeddings") or context
+    factor = context / original if kind == "yarn" and rope["factor"] is None else rope["factor"]
+    if factor <= 0:
+        raise PapaganError(f"The factor of RoPE scaling must be positive, not {factor}.")
+    if kind == "linear":
+        return LinearScaling(factor)
+    if kind == "llama3":
+        return Llama3Scaling(factor, rope["low_freq_factor"], rope["high_freq_factor"], original)
+    sharpening = rope.get("attention_factor")
+    if sharpening is None and rope.get("mscale") and rope.get("mscale_all_dim"):
+        sharpening = yarn_attention_factor(factor, rope["mscale"]) / yarn_attention_factor(
+            factor, rope["mscale_all_dim"]
+        )
+    elif sharpening is None:
+        sharpening = yarn_attention_factor(factor)
+    betas = rope.get("beta_fast") or 32, rope.get("beta_slow") or 1
+    return YarnScaling(factor, original, sharpening, *betas, truncate=rope.get("truncate", True))
+
+
+def yarn_attention_factor(factor: float, slope: float = 1.0) -> float:
+    """The value that YaRN's paper recommends."""
+    return 1 + 0.1 * slope * math.log(max(factor, 1))
 
 
 def _neox_fields(raw: dict[str, Any], rope: dict[str, Any]) -> dict[str, Any]:
-    if (activation := raw.get("hidden_act", "gelu")) not in _GELUS:
+    activation = raw.get("hidden_act", "gelu")
+    if activation not in _GELUS:
         raise PapaganError(f"hidden_act '{activation}' is not implemented. {_GGUF_ROUTE}")
     return {
         "norm": "layer",
@@ -80,20 +111,17 @@ def _neox_fields(raw: dict[str, Any], rope: dict[str, Any]) -> dict[str, Any]:
 
 def _llama_fields(raw: dict[str, Any], rope: dict[str, Any]) -> dict[str, Any]:
     family = raw["model_type"]
-    if (activation := raw.get("hidden_act", "silu")) not in ("silu", "swish"):
+    activation = raw.get("hidden_act", "silu")
+    if activation not in ("silu", "swish"):
         raise PapaganError(f"hidden_act '{activation}' is not implemented. {_GGUF_ROUTE}")
     if raw.get("rope_interleaved"):
         raise PapaganError(f"'rope_interleaved' is not implemented. {_GGUF_ROUTE}")
     if rope.get("partial_rotary_factor", raw.get("partial_rotary_factor")) not in (None, 1):
         raise PapaganError(f"'partial_rotary_factor' is not implemented for {family}. {_GGUF_ROUTE}")
-    # Inside its window, sliding attention is plain attention: so the window becomes the context.
-    windowed = family == "mistral" or raw.get("use_sliding_window")
-    window = raw.get("sliding_window", 4096) if windowed else None
-    if raw.get("sliding_window") and family == "llama":
-        raise PapaganError(f"'sliding_window' is not implemented for llama. {_GGUF_ROUTE}")
     biased = family in ("llama", "qwen3") and raw.get("attention_bias", False)
     return {
-        "context": min(raw["max_position_embeddings"], window or raw["max_position_embeddings"]),
+        # Inside its window, sliding attention is plain attention: so the window becomes the context.
+        "context": min(raw["max_position_embeddings"], _window(raw) or math.inf),
         "kv_heads": raw.get("num_key_value_heads"),
         "head_width": raw.get("head_dim", 128 if family == "qwen3" else None),
         "norm_eps": raw.get("rms_norm_eps", 1e-6),
@@ -105,13 +133,38 @@ def _llama_fields(raw: dict[str, Any], rope: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _window(raw: dict[str, Any]) -> int | None:
+    """The sliding window, if a layer uses it. Llama's layers never do, whatever the config says."""
+    if raw["model_type"] in ("qwen2", "qwen3") and raw.get("use_sliding_window"):
+        kinds = raw.get("layer_types")
+        used = "sliding_attention" in kinds if kinds else raw.get("max_window_layers", 28) < raw["num_hidden_layers"]
+    else:
+        used = raw["model_type"] == "mistral"
+    return raw.get("sliding_window", 4096) if used else None
+
+
+def config_to_write(config: PapaganConfig, dtype: str, origin: Path | None) -> dict[str, Any]:
+    """If the model descends from the folder `origin`, that folder's config with every field that we do not use."""
+    raw = to_hf(config)
+    if origin is not None:
+        with suppress(PapaganError, KeyError, TypeError, ValueError, AttributeError):  # no config, or a foreign one
+            original = read_json(origin / "config.json")
+            original |= {name: raw[name] for name in ("architectures", "vocab_size", "tie_word_embeddings")}
+            if from_hf(original).context != config.context:
+                original["max_position_embeddings"] = config.context
+            if from_hf(original) == config:
+                original.pop("auto_map", None)  # the code that it names is not copied
+                raw = original
+    return raw | {name: dtype for name in ("torch_dtype", "dtype") if name == "torch_dtype" or name in raw}
+
+
 def to_hf(config: PapaganConfig) -> dict[str, Any]:
     """In the spelling of transformers 4, which version 5, vLLM and llama.cpp's converter all read."""
     raw: dict[str, Any] = {"architectures": [ARCHITECTURES[config.family]], "model_type": config.family}
     raw |= {theirs: getattr(config, ours) for ours, theirs in _SIZES.items()}
     raw |= {"tie_word_embeddings": config.tied, "attention_bias": config.out_bias}
     if config.rope_scaling:
-        raw["rope_scaling"] = {"rope_type": "llama3", **asdict(config.rope_scaling)}
+        raw["rope_scaling"] = {"rope_type": _ROPE_TYPES[type(config.rope_scaling)], **asdict(config.rope_scaling)}
     if config.family == "gpt_neox":
         raw |= {
             "hidden_act": "gelu" if config.mlp == "gelu" else "gelu_new",
@@ -131,6 +184,7 @@ def to_hf(config: PapaganConfig) -> dict[str, Any]:
             "sliding_window": None,
         }
     again = from_hf(raw)
-    if lost := [f.name for f in fields(config) if getattr(again, f.name) != getattr(config, f.name)]:
+    lost = [f.name for f in fields(config) if getattr(again, f.name) != getattr(config, f.name)]
+    if lost:
         raise PapaganError(f"A {config.family} model folder cannot record this model's {', '.join(lost)}.")
     return raw

@@ -1,13 +1,19 @@
-"""Each family's tensor names and layouts in a model folder, to and from ours."""
+"""The names of a model folder's weight files, and each family's tensor names and layouts, to and from ours."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from papagan.errors import PapaganError
+from papagan.files import read_json
 from papagan.model.config import PapaganConfig
 
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+NOTES = "import.json"  # what the importer inferred
 _LLAMA = {
     "embed": "model.embed_tokens",
     "blocks": "model.layers",
@@ -43,6 +49,18 @@ _NEOX = {
 NOT_A_WEIGHT = re.compile(r"\.(attention\.bias|attention\.masked_bias|rotary_emb\.(inv_freq|cos_cached|sin_cached))$")
 
 
+def shard_names(index: Path) -> list[str]:
+    places = read_json(index).get("weight_map")
+    if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
+        raise PapaganError(f"{index} should list each tensor's file under weight_map.")
+    return sorted(set(places.values()))
+
+
+def weight_names(folder: Path) -> list[str]:
+    """The files that hold a model folder's weights."""
+    return shard_names(folder / INDEX) if (folder / INDEX).exists() and not (folder / WEIGHTS).exists() else [WEIGHTS]
+
+
 def part_of(name: str) -> str:
     """The block, or else the module, that holds our parameter `name`."""
     return ".".join(name.split(".")[: 2 if name.startswith("blocks.") else 1])
@@ -71,21 +89,30 @@ def stored_layout(config: PapaganConfig, names: Iterable[str]) -> dict[str, list
     return layout
 
 
-def split_stored(config: PapaganConfig, stored: Tensor, parts: int) -> list[Tensor]:
+def stored_shape(shapes: Mapping[str, tuple[int, ...]], names: list[str]) -> tuple[int, ...]:
+    """Of the stored tensor that holds the parameters `names`."""
+    return sum(shapes[name][0] for name in names), *shapes[names[0]][1:]
+
+
+def split_stored(config: PapaganConfig, stored: np.ndarray, parts: int) -> list[np.ndarray]:
     """Fused rows go head by head: q, k and v of head 0, then of head 1."""
     if parts == 1:
         return [stored]
-    by_head = stored.unflatten(0, (config.heads, parts, config.head_dim))
-    return [part.flatten(0, 1).contiguous() for part in by_head.unbind(1)]
+    rest = stored.shape[1:]
+    by_head = stored.reshape(config.heads, parts, config.head_dim, *rest)
+    return [by_head[:, part].reshape(-1, *rest) for part in range(parts)]
 
 
-def join_stored(config: PapaganConfig, parts: list[Tensor]) -> Tensor:
+def join_stored(config: PapaganConfig, parts: list[np.ndarray]) -> np.ndarray:
     if len(parts) == 1:
         return parts[0]
-    return torch.stack([part.unflatten(0, (config.heads, -1)) for part in parts], dim=1).flatten(0, 2)
+    rest = parts[0].shape[1:]
+    return np.stack([part.reshape(config.heads, -1, *rest) for part in parts], axis=1).reshape(-1, *rest)
 
 
-def to_stored(config: PapaganConfig, weights: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+def to_stored(config: PapaganConfig, weights: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    from papagan.formats.folder.tensor_files import to_array, to_tensor
+
     for stored, names in stored_layout(config, weights).items():
         in_qkv_order = sorted(names, key=lambda name: "qkv".find(name.split(".")[-2]))
-        yield stored, join_stored(config, [weights[name] for name in in_qkv_order])
+        yield stored, to_tensor(join_stored(config, [to_array(weights[name]) for name in in_qkv_order]))

@@ -1,18 +1,32 @@
-"""Opening and writing safetensors files."""
+"""Safetensors files, and the weights of a model folder, as torch tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from papagan.errors import PapaganError
-from papagan.files import read_json
+from papagan.formats.folder.arrays import read_arrays, save_arrays
+from papagan.formats.folder.names import INDEX  # noqa: F401
+from papagan.model.config import PapaganConfig
 
-WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
+
+def to_tensor(array: np.ndarray) -> Tensor:
+    """Shares the array's memory. By way of integers, as torch does not know ml_dtypes' types."""
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
+def to_array(tensor: Tensor) -> np.ndarray:
+    integers = tensor.detach().cpu().view(getattr(torch, f"int{8 * tensor.itemsize}"))
+    return integers.numpy().view(str(tensor.dtype).removeprefix("torch."))
+
+
+def read_weights(folder: Path, config: PapaganConfig) -> Iterator[tuple[str, Tensor]]:
+    return ((name, to_tensor(array)) for name, array in read_arrays(folder, config))
 
 
 def open_tensors(path: Path) -> Any:
@@ -24,16 +38,4 @@ def open_tensors(path: Path) -> Any:
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    path.touch()
-    mode = path.stat().st_mode
-    save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, path, {"format": "pt"})
-    path.chmod(mode)  # safetensors leaves its file to the owner alone, so a container's user could not serve it
-
-
-def shard_names(index: Path) -> list[str]:
-    return sorted(set(read_json(index).get("weight_map", {}).values()))
-
-
-def weight_names(folder: Path) -> list[str]:
-    """The files that hold a model folder's weights."""
-    return shard_names(folder / INDEX) if (folder / INDEX).exists() and not (folder / WEIGHTS).exists() else [WEIGHTS]
+    save_arrays(path, {name: to_array(tensor) for name, tensor in tensors.items()})

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan.model.config import PapaganConfig
-from papagan.model.rope import frequencies
+from papagan.model.frequencies import frequencies
 
 ARCHITECTURES = {"llama": "llama", "mistral": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "gpt_neox": "gptneox"}
 _NAMES = {
@@ -46,7 +46,10 @@ def gguf_tensors(config: PapaganConfig, weights: Weights) -> Iterator[tuple[str,
     if config.rope_scaling:
         if architecture != "llama":
             raise PapaganError(f"llama.cpp does not apply Llama 3's RoPE scaling to a {config.family} model.")
-        yield "rope_freqs.weight", frequencies(replace(config, rope_scaling=None)) / frequencies(config)
+        yield (
+            "rope_freqs.weight",
+            torch.from_numpy(frequencies(replace(config, rope_scaling=None)) / frequencies(config)),
+        )
     for name, tensor in _neox(config, weights) if architecture == "gptneox" else weights:
         if architecture == "llama" and name.split(".")[-2] in ("q", "k"):
             # This architecture turns neighbours; we turn value i of a head with value i + half.

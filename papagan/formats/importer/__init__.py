@@ -11,8 +11,8 @@ import re
 from pathlib import Path
 
 from papagan.files import read_json, write_aside
+from papagan.formats.folder.names import NOTES
 
-NOTES = "import.json"
 VERSION = 1  # part of the cache's key: raise it when a checkpoint would be read differently
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ def imported(folder: Path) -> Path:
 
 def _import(folder: Path, target: Path) -> None:
     log.info("%s is not in transformers' layout. Importing it, once, into %s.", folder, target)
+    from papagan.formats.folder.writer import write_folder
     from papagan.formats.importer.foreign import read_foreign
-    from papagan.formats.source import write_folder
 
     source = read_foreign(folder)
     log.info("  Writing the model folder and reading it back.")

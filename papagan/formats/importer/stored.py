@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from papagan.errors import PapaganError
-from papagan.formats.folder.tensor_files import open_tensors, shard_names
+from papagan.formats.folder.names import shard_names
+from papagan.formats.folder.tensor_files import open_tensors
 from papagan.formats.importer.detect import is_pickle
 
 _WEIGHT_KEYS = ("model", "state_dict", "model_state_dict", "model_state", "module", "weights")

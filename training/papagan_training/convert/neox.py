@@ -10,10 +10,10 @@ from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan.files import read_text
-from papagan.formats.folder.names import NOT_A_WEIGHT, join_stored, listed, split_stored, stored_layout
+from papagan.formats.folder.names import NOT_A_WEIGHT, listed, split_stored, stored_layout, stored_shape
+from papagan.formats.folder.tensor_files import to_array, to_tensor
 from papagan.formats.importer.stored import load_pickle
-from papagan.model.config import PapaganConfig, neox_config
-from papagan.model.transformer import Papagan
+from papagan.model.config import PapaganConfig, neox_config, parameter_shapes
 from papagan_training.convert.neox_settings import NeoXSettings, read_neox_settings
 
 _OUTSIDE = {
@@ -121,20 +121,23 @@ class NeoXCheckpoint:
         return shard[key]
 
     def weights(self, config: PapaganConfig) -> Iterator[tuple[str, Tensor]]:
-        expected = Papagan.skeleton(config).state_dict()
+        expected = parameter_shapes(config)
         by_index: dict[int, dict[str, list[str]]] = {}
         for stored, names in stored_layout(config, expected).items():
             index, key = _place(stored, config.layers)
             by_index.setdefault(index, {})[key] = names
         for index, wanted in by_index.items():
             layer = self._layer(index)
-            shapes = _shapes({key: join_stored(config, [expected[n] for n in names]) for key, names in wanted.items()})
-            if (found := _shapes(layer)) != shapes:
+            shapes = {key: list(stored_shape(expected, names)) for key, names in wanted.items()}
+            found = _shapes(layer)
+            if found != shapes:
                 odd = [key for key in found | shapes if found.get(key) != shapes.get(key)]
                 faults = [f"{key} is {found.get(key, 'absent')}, not {shapes.get(key, 'absent')}" for key in odd]
                 raise PapaganError(f"Layer {index} of {self.folder} does not fit the YAML: {listed(faults)}.")
             for key, names in wanted.items():
-                yield from zip(names, split_stored(config, layer[key], len(names)), strict=True)
+                yield from zip(
+                    names, map(to_tensor, split_stored(config, to_array(layer[key]), len(names))), strict=True
+                )
 
 
 def _shapes(tensors: dict[str, Tensor]) -> dict[str, list[int]]:

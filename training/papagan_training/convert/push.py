@@ -14,7 +14,7 @@ from papagan.checkpoint.locate import is_gguf, locate
 from papagan.errors import PapaganError
 from papagan.files import read_text
 from papagan.formats.assets import ASSET_FILES, read_assets
-from papagan.formats.folder.tensor_files import INDEX, WEIGHTS, weight_names
+from papagan.formats.folder.names import INDEX, WEIGHTS, weight_names
 from papagan.formats.source import folder_source
 from papagan_training.convert.card import model_card
 from papagan_training.convert.sources import for_transformers
