@@ -12,8 +12,8 @@ import numpy as np
 
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
-from papagan.formats.folder.arrays import ArrayFile, read_array, save_arrays
-from papagan.formats.folder.names import join_stored, split_stored, stored_layout
+from papagan.formats.folder.arrays import ArrayFile, join_stored, read_array, save_arrays, split_stored
+from papagan.formats.folder.names import stored_layout
 from papagan.model.config import PapaganConfig, parameter_shapes
 
 ADAPTER_CONFIG = "adapter_config.json"

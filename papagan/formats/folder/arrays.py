@@ -3,6 +3,7 @@
 import errno
 import json
 import math
+import mmap
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,6 @@ from papagan.errors import PapaganError
 from papagan.formats.folder.names import (
     NOT_A_WEIGHT,
     listed,
-    split_stored,
     stored_layout,
     stored_name,
     stored_shape,
@@ -79,6 +79,14 @@ class ArrayFile:
             raise PapaganError(f"{self.path} was cut off while it was being read.")
         return data.view(dtype).reshape(shape)
 
+    def map(self, key: str) -> np.ndarray:
+        """A read-only view of the file, which changes if the file does. Its pages are let go with the array."""
+        start, end = (self._start + offset for offset in self._entries[key]["data_offsets"])
+        skipped = start % mmap.ALLOCATIONGRANULARITY
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        pages = mmap.mmap(self._file.fileno(), end - start + skipped, flags, mmap.PROT_READ, offset=start - skipped)
+        return np.frombuffer(pages, self.dtype(key), offset=skipped).reshape(self.shapes[key])
+
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     path.touch()
@@ -92,8 +100,11 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     path.chmod(mode)  # safetensors leaves its file to the owner alone, so a container's user could not serve it
 
 
-def read_arrays(folder: Path, config: PapaganConfig) -> Iterator[tuple[str, np.ndarray]]:
-    """Every parameter under our name, in the model's order and its stored type. All are checked before one is read."""
+def read_arrays(folder: Path, config: PapaganConfig, *, mapped: bool = False) -> Iterator[tuple[str, np.ndarray]]:
+    """Every parameter under our name, in the model's order and its stored type. All are checked before one is read.
+
+    A caller that repacks each array and drops it saves a copy with `mapped`: see `ArrayFile.map`.
+    """
     shapes = parameter_shapes(config)
     layout = stored_layout(config, shapes)
     with ExitStack() as stack:
@@ -106,9 +117,8 @@ def read_arrays(folder: Path, config: PapaganConfig) -> Iterator[tuple[str, np.n
         for name in shapes:
             if name not in waiting:
                 key = stored_name(config, name)
-                waiting.update(
-                    zip(layout[key], split_stored(config, files[key].read(key), len(layout[key])), strict=True)
-                )
+                stored = files[key].map(key) if mapped else files[key].read(key)
+                waiting.update(zip(layout[key], split_stored(config, stored, len(layout[key])), strict=True))
             yield name, waiting.pop(name)
 
 
@@ -119,6 +129,22 @@ def read_array(folder: Path, config: PapaganConfig, name: str) -> np.ndarray:
     with ExitStack() as stack:
         stored = open_weights(folder, stack)[key].read(key)
     return split_stored(config, stored, len(names))[names.index(name)]
+
+
+def split_stored(config: PapaganConfig, stored: np.ndarray, parts: int) -> list[np.ndarray]:
+    """Fused rows go head by head: q, k and v of head 0, then of head 1."""
+    if parts == 1:
+        return [stored]
+    rest = stored.shape[1:]
+    by_head = stored.reshape(config.heads, parts, config.head_dim, *rest)
+    return [by_head[:, part].reshape(-1, *rest) for part in range(parts)]
+
+
+def join_stored(config: PapaganConfig, parts: list[np.ndarray]) -> np.ndarray:
+    if len(parts) == 1:
+        return parts[0]
+    rest = parts[0].shape[1:]
+    return np.stack([part.reshape(config.heads, -1, *rest) for part in parts], axis=1).reshape(-1, *rest)
 
 
 def open_weights(folder: Path, stack: ExitStack) -> dict[str, ArrayFile]:

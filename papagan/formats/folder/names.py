@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.model.config import PapaganConfig
@@ -94,23 +92,8 @@ def stored_shape(shapes: Mapping[str, tuple[int, ...]], names: list[str]) -> tup
     return sum(shapes[name][0] for name in names), *shapes[names[0]][1:]
 
 
-def split_stored(config: PapaganConfig, stored: np.ndarray, parts: int) -> list[np.ndarray]:
-    """Fused rows go head by head: q, k and v of head 0, then of head 1."""
-    if parts == 1:
-        return [stored]
-    rest = stored.shape[1:]
-    by_head = stored.reshape(config.heads, parts, config.head_dim, *rest)
-    return [by_head[:, part].reshape(-1, *rest) for part in range(parts)]
-
-
-def join_stored(config: PapaganConfig, parts: list[np.ndarray]) -> np.ndarray:
-    if len(parts) == 1:
-        return parts[0]
-    rest = parts[0].shape[1:]
-    return np.stack([part.reshape(config.heads, -1, *rest) for part in parts], axis=1).reshape(-1, *rest)
-
-
 def to_stored(config: PapaganConfig, weights: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    from papagan.formats.folder.arrays import join_stored
     from papagan.formats.folder.tensor_files import to_array, to_tensor
 
     for stored, names in stored_layout(config, weights).items():

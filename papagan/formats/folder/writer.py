@@ -9,9 +9,9 @@ from torch import Tensor
 from papagan.errors import PapaganError
 from papagan.files import require_free, write_aside, write_json
 from papagan.formats.assets import Assets, write_assets
-from papagan.formats.folder.arrays import save_arrays
+from papagan.formats.folder.arrays import join_stored, save_arrays
 from papagan.formats.folder.config import config_to_write
-from papagan.formats.folder.names import INDEX, NOTES, WEIGHTS, join_stored, part_of, stored_layout, stored_name
+from papagan.formats.folder.names import INDEX, NOTES, WEIGHTS, part_of, stored_layout, stored_name
 from papagan.formats.folder.tensor_files import read_weights, to_array
 from papagan.formats.source import Source, by_part
 from papagan.model.config import PapaganConfig, parameter_count, parameter_shapes

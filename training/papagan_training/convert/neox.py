@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan.files import read_text
-from papagan.formats.folder.names import NOT_A_WEIGHT, listed, split_stored, stored_layout, stored_shape
+from papagan.formats.folder.arrays import split_stored
+from papagan.formats.folder.names import NOT_A_WEIGHT, listed, stored_layout, stored_shape
 from papagan.formats.folder.tensor_files import to_array, to_tensor
 from papagan.formats.importer.stored import load_pickle
 from papagan.model.config import PapaganConfig, neox_config, parameter_shapes
@@ -134,10 +136,10 @@ class NeoXCheckpoint:
                 odd = [key for key in found | shapes if found.get(key) != shapes.get(key)]
                 faults = [f"{key} is {found.get(key, 'absent')}, not {shapes.get(key, 'absent')}" for key in odd]
                 raise PapaganError(f"Layer {index} of {self.folder} does not fit the YAML: {listed(faults)}.")
+            parts: dict[str, np.ndarray] = {}
             for key, names in wanted.items():
-                yield from zip(
-                    names, map(to_tensor, split_stored(config, to_array(layer[key]), len(names))), strict=True
-                )
+                parts.update(zip(names, split_stored(config, to_array(layer[key]), len(names)), strict=True))
+            yield from ((name, to_tensor(parts[name])) for name in expected if name in parts)
 
 
 def _shapes(tensors: dict[str, Tensor]) -> dict[str, list[int]]:
