@@ -7,10 +7,9 @@ services:
       context: .
       args:
         DEVICE: cuda
-        GGUF: ${PAPAGAN_BUILD_GGUF:-1}
+        GGUF: ${PAPAGAN_BUILD_GGUF:-0}
         LLAMA_CMAKE_ARGS: ${PAPAGAN_BUILD_LLAMA_ARGS:-}
     image: papagan:cuda
-    pull_policy: build
     ports:
       - "${PAPAGAN_HOST:-127.0.0.1}:${PAPAGAN_PORT:-8000}:8000"
     environment:
@@ -57,6 +56,8 @@ services:
     init: true
     # Longer than the server's own deadline for running requests.
     stop_grace_period: 35s
+    read_only: true
+    tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     logging:

@@ -63,12 +63,16 @@ spec:
               exec: {command: [sleep, "5"]}
           securityContext:
             allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: cache, mountPath: /cache}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         # Outlives a restart of the container. Use a shared claim to spare each new pod the download.
         - name: cache
+          emptyDir: {}
+        - name: tmp
           emptyDir: {}
 ---
 # For API clients: connections are spread over all pods.
@@ -81,7 +85,7 @@ spec:
   ports:
     - {name: http, port: 8000, targetPort: http}
 ---
-# For the demo, whose page must keep to one pod.
+# For the demo's page and for clients that name earlier responses: both must keep to one pod.
 apiVersion: v1
 kind: Service
 metadata:

@@ -63,6 +63,23 @@ def test_the_default_is_papagan_on_a_gpu_on_loopback(compose):
     assert int(services["papagan"]["stop_grace_period"].removesuffix("s")) > Settings.shutdown_timeout + 5
 
 
+def test_llama_cpp_is_built_only_when_asked_for_and_the_image_only_when_missing(compose):
+    service = compose()["papagan"]
+    assert service["build"]["args"]["GGUF"] == "0"
+    assert "pull_policy" not in service
+    assert compose(PAPAGAN_BUILD_GGUF="1")["papagan"]["build"]["args"]["GGUF"] == "1"
+
+
+def test_all_that_the_image_writes_lies_in_volumes(compose):
+    service = compose()["papagan"]
+    assert (service["read_only"], service["tmpfs"]) == (True, ["/tmp"])
+    variables = dict(re.findall(r"(\w+)=(/cache\S*)", DOCKERFILE))
+    written = [f"{variables.pop('PAPAGAN_CACHE')}/kernels", *variables.values()]
+    volumes = [volume["target"] for volume in service["volumes"] if not volume.get("read_only")]
+    assert len(written) == 4
+    assert all(any(Path(path).is_relative_to(volume) for volume in volumes) for path in written)
+
+
 def test_every_option_of_serve_reaches_the_container(compose):
     app = typer.Typer(add_completion=False)
     app.command()(serve)
