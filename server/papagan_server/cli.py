@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from papagan.errors import PapaganError
-from papagan.options import DEFAULT_MODEL, DTYPES, Options
+from papagan.options import BACKENDS, DEFAULT_MODEL, DTYPES, Options
 from papagan_server.settings import DEFAULT_QUEUE, Settings
 
 
@@ -36,9 +36,10 @@ def serve(
     chat_template: Annotated[
         str | None, _option("chat-template", "A Jinja file, or 'papagan', in place of the model's own template.")
     ] = None,
+    backend: Annotated[str, _option("backend", f"{', '.join(BACKENDS)}.")] = Options.backend,
     device: Annotated[str, _option("device", "auto, cpu, mps, cuda or cuda:N.")] = Options.device,
     dtype: Annotated[str, _option("dtype", f"{', '.join(DTYPES)}. A GGUF keeps its own.")] = Options.dtype,
-    quantize: Annotated[str | None, _option("quantize", "int8: run safetensors in 8 bits, on a CPU.")] = None,
+    quantize: Annotated[str | None, _option("quantize", "int8 or int4: round safetensors, on a CPU.")] = None,
     gpu_memory: Annotated[
         float, _option("gpu-memory", "The share of the GPU's memory that weights and cache may take.")
     ] = Options.gpu_memory,
@@ -76,6 +77,7 @@ def serve(
 ) -> None:
     """Serve a model: the OpenAI API under /v1, and a demo at /."""
     options = Options(
+        backend=backend,
         device=device,
         dtype=dtype,
         quantize=quantize or None,
