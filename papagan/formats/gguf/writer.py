@@ -15,7 +15,8 @@ from papagan.errors import PapaganError
 from papagan.files import require_free, write_aside
 from papagan.formats.assets import DEFAULT_FIELDS, Assets
 from papagan.formats.gguf.keys import FORMAT_VERSION, OWN_SAMPLING, SAMPLING_KEYS, VERSION_KEY
-from papagan.formats.gguf.tensors import ARCHITECTURES, gguf_tensors
+from papagan.formats.gguf.names import ARCHITECTURES
+from papagan.formats.gguf.tensors import gguf_tensors
 from papagan.formats.gguf.write_vocabulary import add_vocabulary, with_byte_rows
 from papagan.formats.source import Source, folder_source
 from papagan.model.config import PapaganConfig
