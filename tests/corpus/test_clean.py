@@ -246,7 +246,7 @@ def test_mistakes_name_their_cause(tmp_path, options, message):
 
 
 def test_ctrl_c_says_how_to_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("papagan_training.corpus.sift.repair", lambda *_: signal.default_int_handler(2, None))
+    monkeypatch.setattr("papagan_training.corpus.first_pass.repair", lambda *_: signal.default_int_handler(2, None))
     result = command(write_rows(tmp_path / "a.jsonl", [prose(1)]), "--out", tmp_path / "out")
     assert (result.exit_code, result.stderr) == (130, "Stopped. Run the same command to go on.\n")
 

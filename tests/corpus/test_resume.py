@@ -16,7 +16,7 @@ import pytest
 
 from papagan.errors import PapaganError
 from papagan_training.common.readers import expand_inputs
-from papagan_training.corpus import language, sift
+from papagan_training.corpus import first_pass, language
 from papagan_training.corpus.output import open_output
 from papagan_training.corpus.plan import Batch, make_stripes
 from tests.corpus.prose import clean, contents, prose, rows_of, write_rows
@@ -63,21 +63,21 @@ def expected(source, tmp_path):
 
 
 @pytest.fixture
-def judged(monkeypatch):
+def filtered(monkeypatch):
     """The blocks that are cleaned in this process. A `limit` makes the run fail after so many."""
 
     class Blocks(list):
         limit = None
 
-    blocks, judge = Blocks(), sift.Sifter.judge
+    blocks, original = Blocks(), first_pass.BlockCleaner.filter
 
     def counting(self, docs, block):
         if len(blocks) == blocks.limit:
             raise OSError("No space left on device")
         blocks.append(block)
-        judge(self, docs, block)
+        original(self, docs, block)
 
-    monkeypatch.setattr(sift.Sifter, "judge", counting)
+    monkeypatch.setattr(first_pass.BlockCleaner, "filter", counting)
     return blocks
 
 
@@ -86,7 +86,7 @@ def test_one_big_file_is_shared_by_every_worker():
     assert [(stripe.batch.key, stripe.count) for stripe in stripes] == [("big", 16)] * 16 + [("small", 1)]
 
 
-def test_killed_on_two_workers_and_resumed_on_one(tmp_path, judged):
+def test_killed_on_two_workers_and_resumed_on_one(tmp_path, filtered):
     source, out = write_rows(tmp_path / "a.jsonl", [prose(seed % 150) for seed in range(200)]), tmp_path / "out"
     process = psutil.Popen([*COMMAND, source, "--out", out, "--workers", "2"])
     while len(list(out.glob(".work/batches/*/0*"))) < 3:
@@ -101,33 +101,33 @@ def test_killed_on_two_workers_and_resumed_on_one(tmp_path, judged):
         time.sleep(0.05)
     saved = len(list(out.glob(".work/batches/*/0*")))
     clean(source, out)
-    redone = len(judged)
+    redone = len(filtered)
     clean(source, tmp_path / "unbroken")
-    assert redone == len(judged) - redone - saved
+    assert redone == len(filtered) - redone - saved
     assert contents(out) == contents(tmp_path / "unbroken")
 
 
-def test_a_failed_run_goes_on_from_its_blocks(source, tmp_path, judged):
-    judged.limit = 3
+def test_a_failed_run_goes_on_from_its_blocks(source, tmp_path, filtered):
+    filtered.limit = 3
     with pytest.raises(PapaganError, match="No space left"):
         clean(source, tmp_path / "out")
-    judged.limit = None
+    filtered.limit = None
     clean(source, tmp_path / "out")
-    in_two_runs = len(judged)
+    in_two_runs = len(filtered)
     clean(source, tmp_path / "unbroken")
-    assert len(judged) == 2 * in_two_runs
+    assert len(filtered) == 2 * in_two_runs
     assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
 
 
 @pytest.mark.parametrize("change", ["settings", "input", "test set", "language file"])
-def test_stale_work_is_never_reused(source, tmp_path, judged, change):
+def test_stale_work_is_never_reused(source, tmp_path, filtered, change):
     tests = write_rows(tmp_path / "tests.jsonl", [prose(0)])
     rules = Path(shutil.copy(language.FOLDER / "languages/tr.yaml", tmp_path))
     settings = {"decontaminate": [str(tests)], "lang": str(rules)}
-    judged.limit = 3
+    filtered.limit = 3
     with pytest.raises(PapaganError, match="No space left"):
         clean(source, tmp_path / "out", **settings)
-    judged.limit = None
+    filtered.limit = None
     if change == "settings":
         settings["min_chars"] = 1010
     elif change == "language file":
@@ -139,20 +139,20 @@ def test_stale_work_is_never_reused(source, tmp_path, judged, change):
     assert contents(tmp_path / "out") == contents(tmp_path / "fresh")
 
 
-def test_another_similarity_or_other_code_is_other_work(tmp_path, judged, monkeypatch):
+def test_another_similarity_or_other_code_is_other_work(tmp_path, filtered, monkeypatch):
     source = write_rows(tmp_path / "a.jsonl", [prose(1), f"{prose(2, 1)} {prose(1)}"])
     assert clean(source, tmp_path / "out")["kept"]["documents"] == 1
     assert clean(source, tmp_path / "out", similarity=1)["kept"]["documents"] == 2
     read = Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"\n" * (path.name == "masks.yaml"))
-    judged.clear()
+    filtered.clear()
     clean(source, tmp_path / "out", similarity=1)
-    assert judged
+    assert filtered
 
 
 def test_an_input_that_changes_during_the_run_is_noticed(tmp_path, monkeypatch):
     source = write_rows(tmp_path / "a.jsonl", [prose(1)])
-    monkeypatch.setattr(sift, "repair", lambda text, _: os.utime(source, (0, 0)) or text)
+    monkeypatch.setattr(first_pass, "repair", lambda text, _: os.utime(source, (0, 0)) or text)
     with pytest.raises(PapaganError, match="changed while it was being read"):
         clean(source, tmp_path / "out")
 
@@ -169,25 +169,25 @@ def test_a_result_that_was_half_replaced_is_not_read(tmp_path, monkeypatch):
     assert [row["text"] for row in rows_of(out / "kept")] == [prose(2)]
 
 
-def test_a_download_is_private_is_fetched_once_and_goes_with_the_work(tmp_path, judged, monkeypatch):
+def test_a_download_is_private_is_fetched_once_and_goes_with_the_work(tmp_path, filtered, monkeypatch):
     streams = [iter([{"text": f"{prose(1)} gizli@ornek.com"}])]
     monkeypatch.setattr("papagan_training.common.readers.hub._stream", lambda dataset: streams.pop())
     out = tmp_path / "out"
-    judged.limit = 0
+    filtered.limit = 0
     with pytest.raises(PapaganError, match="No space left"):
         clean("hf:a/b", out)
     assert any(out.glob(".work/downloads/*/*")) and (out / ".work").stat().st_mode & 0o077 == 0
-    judged.limit = None
+    filtered.limit = None
     assert clean("hf:a/b", out)["masks"]["email"]["kept"] == 1
     assert not (out / ".work").exists()
 
 
-def test_a_finished_run_is_redone_only_if_it_has_to_be(source, tmp_path, judged):
+def test_a_finished_run_is_redone_only_if_it_has_to_be(source, tmp_path, filtered):
     out = tmp_path / "out"
     clean(source, out)
-    first, blocks = contents(out), len(judged)
+    first, blocks = contents(out), len(filtered)
     clean(source, out, workers=3)
-    assert len(judged) == blocks
+    assert len(filtered) == blocks
     next((out / "kept").iterdir()).unlink()
     clean(source, out)
     assert contents(out) == first
@@ -197,7 +197,7 @@ def test_a_finished_run_is_redone_only_if_it_has_to_be(source, tmp_path, judged)
     assert (out / "notlar.txt").read_bytes() == b"mine"
 
 
-def test_a_cut_off_archive_stops_the_run_and_costs_no_finished_work(source, tmp_path, judged):
+def test_a_cut_off_archive_stops_the_run_and_costs_no_finished_work(source, tmp_path, filtered):
     out, archive, packed = tmp_path / "out", tmp_path / "b.jsonl.gz", gzip.compress(b'{"text": "%d"}\n' % 10**90)
     clean(source, out)
     before = rows_of(out / "kept")
@@ -206,9 +206,9 @@ def test_a_cut_off_archive_stops_the_run_and_costs_no_finished_work(source, tmp_
         clean(tmp_path / "*.jsonl*", out)
     assert rows_of(out / "kept") == before
     archive.write_bytes(packed)
-    judged.clear()
+    filtered.clear()
     assert clean(tmp_path / "*.jsonl*", out)["input"]["rows"] == 43
-    assert len(judged) == 1
+    assert len(filtered) == 1
 
 
 def test_a_folder_of_other_files_or_of_a_running_command_is_refused(source, tmp_path):

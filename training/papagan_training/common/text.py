@@ -1,9 +1,15 @@
-"""Letter case and words, as Turkish needs them."""
+"""Letter case, words and breaks, as Turkish text needs them."""
 
 import re
 
 from papagan.tokenizer import clean_text
 
+# What `clean` puts in the place of personal data. Tokenizers keep each as one piece.
+MASKS = {kind: f"<|{kind}|>" for kind in ("tel", "rrn", "acc", "email")}
+_SCRIPTS = {
+    "sup": str.maketrans("0123456789+-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻"),
+    "sub": str.maketrans("0123456789+-−", "₀₁₂₃₄₅₆₇₈₉₊₋₋"),
+}
 _WORD = re.compile(r"\w++(?:'\w++)*+")
 
 
@@ -25,6 +31,20 @@ def words(text: str) -> list[str]:
 def stem(word: str) -> str:
     """A word from `words` without the suffix after its apostrophe: `İzmir'de` gives `İzmir`."""
     return word.partition("'")[0]
+
+
+def script_digits(text: str, position: str) -> str:
+    """A number set as `sup` or `sub`, in characters that show it: 10⁶ must not become 106. Other text stays."""
+    return text.translate(_SCRIPTS[position]) if re.fullmatch(r"[+−-]?\d+[+−-]?", text.strip()) else text
+
+
+def last_break(text: str, start: int, end: int) -> int:
+    """Where to cut between `start` and `end`: after the last paragraph, or else line, sentence or word."""
+    for mark in ("\n\n", "\n", ". ", " "):
+        found = text.rfind(mark, start, end)
+        if found >= 0:
+            return found + len(mark)
+    return end
 
 
 def _plain_apostrophes(text: str) -> str:

@@ -44,7 +44,8 @@ def clean(
     as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Repair, filter, deduplicate and mask raw text. Run it again to resume."""
-    from papagan_training.common.command import from_options, print_json, resumable
+    from papagan_training.common.display import print_json, resumable
+    from papagan_training.common.settings import from_options
     from papagan_training.corpus.settings import CleanSettings
 
     settings = from_options(
@@ -81,7 +82,8 @@ def clean(
 
 
 def _parse_length(text: str) -> tuple[str, dict[str, int | None]]:
-    if not (match := re.fullmatch(r"(.+)=(\d*)(?::(\d*))?", text)):
+    match = re.fullmatch(r"(.+)=(\d*)(?::(\d*))?", text)
+    if not match:
         raise PapaganError(f"--length {text} should read like forum=20:5000, forum=20 or books=:20000.")
     source, least, most = match.groups()
     return source, {"min_chars": int(least) if least else None, "max_chars": int(most) if most else None}
@@ -93,7 +95,8 @@ def _summary(report: dict[str, Any], out: Path) -> str:
     for step in report["funnel"]:
         rules = ", ".join(f"{name} {rule['documents']:,}" for name, rule in step["rules"].items())
         lines.append(f"  {step['stage']:<11}{-step['dropped']:>12,}  {rules}".rstrip())
-    if tests := report["evaluation"]:
+    tests = report["evaluation"]
+    if tests:
         lines.append(f"Found {len(tests['hit']):,} of {tests['items']:,} test items; the report lists them.")
     lines.append("Masked " + ", ".join(f"{count['all']:,} {kind}" for kind, count in report["masks"].items()) + ".")
     lines.append(f"Kept {kept['documents']:,} documents, {kept['characters']:,} characters, in {out / 'kept'}.")

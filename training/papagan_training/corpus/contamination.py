@@ -13,8 +13,7 @@ import numpy as np
 
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
-from papagan_training.common.readers import ROW_FORMATS, Input, read_documents, read_rows
-from papagan_training.common.readers.streams import file_format
+from papagan_training.common.readers import ROW_FORMATS, Input, file_format, read_documents, read_rows
 from papagan_training.corpus.document import Words
 
 RUN = 8

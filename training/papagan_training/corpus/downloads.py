@@ -6,12 +6,12 @@ from itertools import chain
 from pathlib import Path
 
 from papagan.files import write_aside
+from papagan_training.common.digests import digest
 from papagan_training.common.readers import BrokenRow, Document, HubDataset, Input
 from papagan_training.common.readers.documents import documents_and_faults
 from papagan_training.corpus.plan import InputFile
 from papagan_training.corpus.records import read_records, record_writer
 from papagan_training.corpus.settings import CleanSettings
-from papagan_training.shards.manifest import digest
 
 _PART = 2**26
 
@@ -36,7 +36,8 @@ def _write_part(items: Iterator[Document | BrokenRow], path: Path, advance: Call
             write({field.name: getattr(item, field.name) for field in fields(item)})
             if isinstance(item, Document):
                 advance(len(item.text))
-                if (size := size + len(item.text)) >= _PART:
+                size += len(item.text)
+                if size >= _PART:
                     return
 
 

@@ -54,7 +54,8 @@ class Runner:
 
     def run(self, task: Task, units: list[Any], done: Callable[[Any], bool], parallel: bool = True) -> None:
         """Do the units that are not done yet. Without `parallel`, a local run starts no process."""
-        if not (units := [unit for unit in units if not done(unit)]):
+        units = [unit for unit in units if not done(unit)]
+        if not units:
             return
         # Local tasks cost nothing to start, so more of them even out the load.
         count = min(len(units), self.workers * (1 if self._cluster else 4))

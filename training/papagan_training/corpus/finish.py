@@ -11,7 +11,7 @@ from papagan_training.corpus.blocks import block_records, write_once
 from papagan_training.corpus.duplicates import find_pairs, verdict
 from papagan_training.corpus.plan import Plan
 from papagan_training.corpus.records import record_writer
-from papagan_training.corpus.tally import Tally
+from papagan_training.corpus.stats import Stats
 
 
 def signatures_folder(plan: Plan) -> Path:
@@ -42,18 +42,20 @@ def write_outputs(plan: Plan, blocks: list[tuple[int, Path, int]]) -> Iterator[N
     """Each block comes with its place in the output and the number of its first document."""
     verdicts = None if "duplicates" in plan.settings.skip else np.load(verdicts_file(plan), mmap_mode="r")
     for index, block, first in blocks:
-        tally = Tally()
+        stats = Stats()
         with write_once(output_block(plan, index)) as draft:
             with record_writer(draft / "kept.jsonl.gz") as keep, record_writer(draft / "dropped.jsonl.gz") as drop:
                 for number, record in enumerate(block_records(block), first):
-                    row = _settle({"id": number, **record}, None if verdicts is None else verdict(verdicts, number))
-                    tally.add(row)
+                    row = _with_verdict(
+                        {"id": number, **record}, None if verdicts is None else verdict(verdicts, number)
+                    )
+                    stats.add(row)
                     (drop if "stage" in row else keep)(row)
-            write_json(draft / "tally.json", vars(tally))
+            write_json(draft / "stats.json", vars(stats))
         yield
 
 
-def _settle(row: dict[str, Any], duplicate: tuple[str, int] | None) -> dict[str, Any]:
+def _with_verdict(row: dict[str, Any], duplicate: tuple[str, int] | None) -> dict[str, Any]:
     if duplicate:
         row.pop("test_items", None)
         return row | {"stage": "duplicates", "rule": duplicate[0], "duplicate_of": duplicate[1]}

@@ -1,15 +1,17 @@
 """A language's settings, read from `languages/CODE.yaml` or from the user's own file."""
 
+# ruff: noqa: RUF012  (pydantic copies mutable defaults)
+
 import re
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from papagan.errors import PapaganError
+from papagan_training.common.settings import Section, read_yaml, validate
 from papagan_training.common.text import words
-from papagan_training.train.settings import explain, read_yaml
 
 FOLDER = Path(__file__).parent
 
@@ -39,11 +41,7 @@ Terms = Annotated[list[Annotated[str, AfterValidator(_has_a_word)]], BeforeValid
 Letters = Annotated[str, AfterValidator(_character_class)]
 
 
-class _Data(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class NumberRule(_Data):
+class NumberRule(Section):
     """A kind of number. See masks.yaml for the fields."""
 
     mask: Literal["tel", "rrn", "acc"] | None
@@ -54,13 +52,13 @@ class NumberRule(_Data):
     unless_amount: bool = False
 
 
-class SharedMasks(_Data):
+class SharedMasks(Section):
     amount: re.Pattern[str]
     first: list[NumberRule]
     last: list[NumberRule]
 
 
-class GopherLimits(_Data):
+class GopherLimits(Section):
     mean_word_length: tuple[float, float]
     symbol_words: float = 0.1
     bullet_lines: float = 0.9
@@ -72,13 +70,13 @@ class GopherLimits(_Data):
     repeated_ngrams: dict[PositiveInt, float]
 
 
-class AbuseTerms(_Data):
+class AbuseTerms(Section):
     strong: Terms = []
     mild: Terms = []
     harmless: Terms = []
 
 
-class Language(_Data):
+class Language(Section):
     code: Annotated[str, Field(pattern="^[A-Za-z]{2,3}$"), AfterValidator(str.lower)]
     min_probability: float = Field(0.6, ge=0, le=1)
     letters: Letters
@@ -92,7 +90,7 @@ class Language(_Data):
     numbers: list[NumberRule] = []
 
 
-Model = TypeVar("Model", bound=_Data)
+Model = TypeVar("Model", bound=Section)
 
 
 def load_language(name: str) -> Language:
@@ -110,7 +108,8 @@ def load_shared_masks() -> SharedMasks:
 
 
 def _load(path: Path, model: type[Model]) -> Model:
+    values = read_yaml(path)
     try:
-        return model.model_validate(read_yaml(path))
-    except ValidationError as error:
-        raise PapaganError(f"{path}: {' '.join(explain(model, fault) for fault in error.errors())}") from None
+        return validate(model, values)
+    except PapaganError as error:
+        raise PapaganError(f"{path}: {error}") from None

@@ -6,11 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from papagan_training.common.text import fold
+from papagan_training.common.text import MASKS, fold
 from papagan_training.corpus.language import Language, NumberRule, load_shared_masks
 from papagan_training.corpus.repair import repair
-
-MASKS = {kind: f"<|{kind}|>" for kind in ("tel", "rrn", "acc", "email")}
 
 # One for one, so that a match in the plain form is at the same place in the text.
 _PLAIN = {

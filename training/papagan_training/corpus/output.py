@@ -10,7 +10,7 @@ from typing import Any
 
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_aside, write_json
-from papagan_training.common.command import hold, require_own
+from papagan_training.common.folders import hold, require_own
 from papagan_training.common.readers.inputs import CLEAN_MANIFEST, CLEAN_VERSION, read_clean_manifest
 
 PARTS = ("kept", "dropped")

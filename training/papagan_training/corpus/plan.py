@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from papagan_training.common.digests import digest
 from papagan_training.common.readers import Input, describe
-from papagan_training.common.readers.streams import compression, file_format
+from papagan_training.common.readers.streams import file_format, is_compressed
 from papagan_training.corpus.language import Language
 from papagan_training.corpus.settings import PLACEMENT, CleanSettings
-from papagan_training.shards.manifest import digest
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 2**20, 2**25
 MAX_PARTITIONS = 2048
-_CHARACTERS_A_BYTE = {"html": 0.3, "parquet": 1.8, "excel": 2.5}
+_CHARACTERS_A_BYTE = {"html": 0.3, "parquet": 1.8, "excel": 2.5, "pdf": 0.2}
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class InputFile:
     @property
     def characters(self) -> int:
         """A guess, for sharing out work and for the progress bar."""
-        ratio = _CHARACTERS_A_BYTE.get(file_format(self.path) or "", 0.9) * (3.4 if compression(self.path) else 1)
+        ratio = _CHARACTERS_A_BYTE.get(file_format(self.path) or "", 0.9) * (3.4 if is_compressed(self.path) else 1)
         return int(self.path.stat().st_size * ratio)
 
 
@@ -80,7 +80,7 @@ class Plan:
 def rules_key(settings: CleanSettings, language: Language, tests: list[Input]) -> str:
     """Everything but the input that decides what becomes of a single document, this code included."""
     package = Path(__file__).parents[1]
-    sources = [package / "text.py", *package.glob("readers/*.py"), *package.glob("corpus/*.*")]
+    sources = [package / "common/text.py", *package.glob("common/readers/*.py"), *package.glob("corpus/*.*")]
     code = [sha256(path.read_bytes()).hexdigest() for path in sorted(sources)]
     chosen = settings.model_dump(exclude={"inputs", "similarity", *PLACEMENT})
     return digest([code, chosen, language.model_dump(mode="json"), [describe(test) for test in tests]])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from rich.progress import Progress
 
-from papagan_training.common import command
+from papagan_training.common import display
 
 logger = logging.getLogger(__name__)
 _LOG_EVERY = 60
@@ -28,11 +28,12 @@ def progress(label: str, total: int | None, done: Callable[[], int]) -> Iterator
             # Counting files on a shared disk can be slow.
             pause = max(0.5, 20 * (time.monotonic() - started))
             bar.update(task, completed=count, total=total and max(total, count + 1))
-            if bar.disable and started - logged > _LOG_EVERY and (left := bar.tasks[0].time_remaining):
+            left = bar.tasks[0].time_remaining
+            if bar.disable and left and started - logged > _LOG_EVERY:
                 logger.info("%s: %.0f%%, about %.0f min left.", label, bar.tasks[0].percentage, left / 60)
                 logged = started
 
-    with command.progress() as bar:
+    with display.progress() as bar:
         bar.speed_estimate_period = 600  # A large block takes many seconds.
         thread = threading.Thread(target=poll, args=(bar,), daemon=True)
         thread.start()

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from papagan.tokenizer import clean_text
-from papagan_training.common.readers.pages import last_break
-from papagan_training.common.text import fold
+from papagan_training.common.text import fold, last_break
 
 _BLOCK_TAGS = (
     "address|article|aside|blockquote|body|br|center|dd|div|dl|dt|figcaption|figure|footer|form|h[1-6]|head|header|hr|"

@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
-from papagan_training.corpus.masks import MASKS
-from papagan_training.corpus.tally import KEPT, Tally
+from papagan_training.common.text import MASKS
+from papagan_training.corpus.stats import KEPT, Stats
 
 VERSION = 1
 STAGES = ("repair", "language", "gopher", "quality", "abuse", "duplicates", "evaluation")
@@ -23,28 +23,28 @@ _QUANTILES = {"min": 0, "p5": 0.05, "q1": 0.25, "median": 0.5, "q3": 0.75, "p95"
 
 
 def figures(
-    tally: Tally, counts: Counter[str], settings: dict[str, Any], tests: dict[str, Any] | None
+    stats: Stats, counts: Counter[str], settings: dict[str, Any], tests: dict[str, Any] | None
 ) -> dict[str, Any]:
     """`counts` are the first pass's, summed over blocks. `tests` is the test index's list of items."""
-    documents, characters = tally.total("documents"), tally.total("characters")
+    documents, characters = stats.total("documents"), stats.total("characters")
     return {
         "version": VERSION,
         "settings": settings,
         "input": {
             "rows": counts["rows"],
             "characters": counts["characters"],
-            "broken": tally.broken,
+            "broken": stats.broken,
             "joined": counts["grouped"] - counts["groups"],
             "split": counts["split"],
             "documents": documents.total(),
         },
         "kept": {"documents": documents[KEPT], "characters": characters[KEPT]},
         "funnel": _funnel(documents, characters),
-        "sources": {name: _source(source) for name, source in sorted(tally.sources.items())},
-        "masks": {kind: {"all": counts[f"mask/{kind}"], "kept": tally.masks_kept[kind]} for kind in MASKS},
-        "evaluation": tests and _evaluation(tally, tests),
-        "broken_rows": tally.broken_rows,
-        "samples": dict(sorted(tally.samples.items(), key=lambda item: STAGES.index(item[0].partition("/")[0]))),
+        "sources": {name: _source(source) for name, source in sorted(stats.sources.items())},
+        "masks": {kind: {"all": counts[f"mask/{kind}"], "kept": stats.masks_kept[kind]} for kind in MASKS},
+        "evaluation": tests and _evaluation(stats, tests),
+        "broken_rows": stats.broken_rows,
+        "samples": dict(sorted(stats.samples.items(), key=lambda item: STAGES.index(item[0].partition("/")[0]))),
     }
 
 
@@ -81,8 +81,8 @@ def _source(source: dict[str, dict[str, int]]) -> dict[str, Any]:
     }
 
 
-def _evaluation(tally: Tally, tests: dict[str, Any]) -> dict[str, Any]:
-    hits = sorted((int(item), count) for item, count in tally.test_hits.items())
+def _evaluation(stats: Stats, tests: dict[str, Any]) -> dict[str, Any]:
+    hits = sorted((int(item), count) for item, count in stats.test_hits.items())
     return {
         "items": len(tests["items"]),
         "too_short_to_search": tests["unsearchable"],

@@ -14,7 +14,7 @@ from papagan.errors import PapaganError
 from papagan.files import read_json, write_aside
 from papagan_training.common.readers import HubDataset, Input, expand_inputs
 from papagan_training.common.readers.streams import codec
-from papagan_training.corpus import duplicates, finish, report, sift
+from papagan_training.corpus import duplicates, finish, first_pass, report
 from papagan_training.corpus.blocks import block_counts, block_signatures, finished_blocks
 from papagan_training.corpus.contamination import build_index, read_items
 from papagan_training.corpus.downloads import download
@@ -36,7 +36,7 @@ from papagan_training.corpus.plan import (
 from papagan_training.corpus.progress import progress
 from papagan_training.corpus.repair import repair
 from papagan_training.corpus.settings import PLACEMENT, CleanSettings
-from papagan_training.corpus.tally import KEPT, Tally
+from papagan_training.corpus.stats import KEPT, Stats
 
 logger = logging.getLogger(__name__)
 # Starting worker processes takes as long as cleaning this many characters.
@@ -52,7 +52,8 @@ def clean_corpus(settings: CleanSettings, out: Path) -> dict[str, Any]:
     rules = rules_key(settings, language, tests)
     key = run_key(rules, settings, inputs)
     with open_output(out) as output:
-        if figures := output.finished_report(key):
+        figures = output.finished_report(key)
+        if figures:
             logger.info("%s is up to date.", out)
         else:
             # Downloads in it are not masked yet.
@@ -67,7 +68,7 @@ def clean_corpus(settings: CleanSettings, out: Path) -> dict[str, Any]:
                 run = _Run(plan, make_batches(files, plan, rules), runner)
                 run.forget_other_work()
                 run.index_tests(tests)
-                blocks = run.sift()
+                blocks = run.repair_and_filter()
                 if run_key(rules, settings, inputs) != key:
                     raise PapaganError("An input changed while it was being read. Run the command again.")
                 figures = run.finish(blocks, output)
@@ -102,15 +103,16 @@ class _Run:
             with write_aside(self.plan.test_index) as draft:
                 build_index(tests, self.plan.settings.encoding, lambda text: mask(repair(text)), draft)
 
-    def sift(self) -> list[Path]:
+    def repair_and_filter(self) -> list[Path]:
         plan = self.plan
-        if saved := len(self._blocks()):
+        saved = len(self._blocks())
+        if saved:
             logger.info("Going on from %d finished blocks.", saved)
         with progress("Filtering", self.characters // plan.block_size + 1, lambda: len(self._blocks())):
             self.runner.run(
-                partial(sift.sift_stripes, plan),
+                partial(first_pass.clean_stripes, plan),
                 make_stripes(self.batches, plan.block_size, self.runner.workers if self.parallel else 1),
-                lambda stripe: sift.stripe_marker(plan, stripe).exists(),
+                lambda stripe: first_pass.stripe_marker(plan, stripe).exists(),
                 self.parallel,
             )
         blocks = self._blocks()
@@ -118,8 +120,8 @@ class _Run:
             return blocks
         if not any(block_counts(block)["grouped"] for block in blocks):
             raise PapaganError(f"--group-by {plan.settings.group_by}: no row of the input has that field.")
-        groups = [sift.group_block(plan, partition) for partition in range(plan.partitions)]
-        self._pass("Joining groups", partial(sift.sift_groups, plan, blocks), dict(enumerate(groups)))
+        groups = [first_pass.group_block(plan, partition) for partition in range(plan.partitions)]
+        self._pass("Joining groups", partial(first_pass.clean_groups, plan, blocks), dict(enumerate(groups)))
         return blocks + groups
 
     def finish(self, blocks: list[Path], output: Output) -> dict[str, Any]:
@@ -132,18 +134,22 @@ class _Run:
         units = zip(range(len(blocks)), blocks, firsts, strict=True)
         self._pass("Writing", partial(finish.write_outputs, plan), dict(zip(units, results, strict=True)))
 
-        tally, files = Tally(), []
+        stats, files = Stats(), []
         for index, (result, count) in enumerate(zip(results, counts, strict=True)):
-            part = Tally(**read_json(result / "tally.json"))
-            tally.absorb(part)
+            part = Stats(**read_json(result / "stats.json"))
+            stats.absorb(part)
             kept = part.total("documents")[KEPT]
             sizes = zip(PARTS, (kept, count["records"] - kept), strict=True)
             files += [(result / f"{name}.jsonl.gz", name, index) for name, rows in sizes if rows]
-        if unknown := plan.settings.lengths.keys() - tally.sources.keys():
-            logger.warning("--length names %s, but the sources are %s.", sorted(unknown), sorted(tally.sources)[:50])
+        if not stats.sources:
+            first = stats.broken_rows[0]
+            raise PapaganError(f"No document could be read. {first['file']}: {first['reason']}.")
+        unknown = plan.settings.lengths.keys() - stats.sources.keys()
+        if unknown:
+            logger.warning("--length names %s, but the sources are %s.", sorted(unknown), sorted(stats.sources)[:50])
         settings = Masker(plan.language).metadata(plan.settings.model_dump(exclude=PLACEMENT))
         tests = read_items(plan.test_index) if plan.settings.decontaminate else None
-        figures = report.figures(tally, sum(counts, Counter()), settings, tests)
+        figures = report.figures(stats, sum(counts, Counter()), settings, tests)
         output.publish(plan.key, files, figures, report.render(figures))
         return figures
 

@@ -1,26 +1,26 @@
 """The settings of `papagan clean`."""
 
+# ruff: noqa: RUF012  (pydantic copies mutable defaults)
+
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from papagan_training.common.settings import Section
 
 OptionalStage = Literal["language", "gopher", "quality", "abuse", "duplicates"]
 # Settings that decide where the work is done, and never what comes of it.
 PLACEMENT = {"executor", "workers", "ray_address", "slurm"}
 
 
-class Lengths(BaseModel):
+class Lengths(Section):
     """Shorter texts are dropped and longer ones split. Unset, the general limit holds."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     min_chars: int | None = Field(None, ge=1)
     max_chars: int | None = Field(None, ge=100, le=10_000_000)
 
 
-class CleanSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class CleanSettings(Section):
     inputs: list[str] = Field(min_length=1)
     lang: str = "tr"
     text_field: str | None = None

@@ -10,14 +10,14 @@ from papagan.api import Model
 from papagan.checkpoint.locate import is_gguf, locate
 from papagan.errors import PapaganError
 from papagan.options import Options
-from papagan_training.common.readers import describe
-from papagan_training.train.checkpoints import (
+from papagan_training.common.checkpoints import (
     checkpoint_source,
     is_checkpoint,
     is_run,
     list_checkpoints,
     open_checkpoint,
 )
+from papagan_training.common.readers import describe
 
 
 @dataclass(frozen=True)

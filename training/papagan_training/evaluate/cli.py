@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from papagan.errors import needs_extra
-from papagan_training.tokenizer.cli import Encoding, Json, TextField
+from papagan_training.common.options import Encoding, Json, TextField
 
 
 def evaluate(
@@ -36,7 +36,8 @@ def evaluate(
 ) -> None:
     """Score models on Turkish and Korean tasks, side by side."""
     with needs_extra("train"):
-        from papagan_training.common.command import from_options, print_json
+        from papagan_training.common.display import print_json
+        from papagan_training.common.settings import from_options
         from papagan_training.evaluate import run
         from papagan_training.evaluate.settings import EvalSettings
         from papagan_training.evaluate.table import print_results

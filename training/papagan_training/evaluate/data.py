@@ -8,8 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from papagan.errors import PapaganError
-from papagan_training.common.readers import ROW_FORMATS, BrokenRow, HubDataset, Input, base_name, read_rows
-from papagan_training.common.readers.streams import file_format
+from papagan_training.common.readers import ROW_FORMATS, BrokenRow, HubDataset, Input, base_name, file_format, read_rows
 from papagan_training.evaluate.benchmarks import PHENOMENA, Benchmark, MissingColumn, Unusable
 from papagan_training.evaluate.choices import Item
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from papagan.files import write_json
-from papagan_training.common.command import progress
+from papagan_training.common.digests import digest
+from papagan_training.common.display import progress
 from papagan_training.common.readers import describe
 from papagan_training.evaluate.benchmarks import BENCHMARKS
 from papagan_training.evaluate.candidates import Candidate, find_candidates
 from papagan_training.evaluate.settings import EvalSettings
 from papagan_training.evaluate.store import FORMAT, PLOT, REPORT, VERSION, Store
 from papagan_training.evaluate.tasks import Task, build_tasks
-from papagan_training.shards.manifest import digest
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from papagan.files import is_free, read_json, require_free, write_aside, write_json
-from papagan_training.common.command import check_version
+from papagan_training.common.folders import check_version
 
 FORMAT = "papagan-eval"
 VERSION = 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from papagan_training.common.command import print_table
+from papagan_training.common.display import print_table
 
 PUBLISHED = "Polyglot-Ko 1.3B (published)"
 

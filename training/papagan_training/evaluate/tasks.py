@@ -8,13 +8,13 @@ from pathlib import Path
 from papagan.errors import PapaganError
 from papagan.tokenizer import clean_text
 from papagan_training.common.readers import expand_inputs
+from papagan_training.common.sources import read_texts
 from papagan_training.evaluate.benchmarks import BENCHMARKS
 from papagan_training.evaluate.card import CardTask, load_passages, load_questions
 from papagan_training.evaluate.choices import ChoiceTask
 from papagan_training.evaluate.data import Data
 from papagan_training.evaluate.perplexity import PerplexityTask
 from papagan_training.evaluate.settings import EvalSettings
-from papagan_training.tokenizer.texts import read_texts
 
 Task = ChoiceTask | PerplexityTask | CardTask
 # The text is held in memory. Even a GPU needs hours for this much.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from papagan.errors import PapaganError
 from papagan_training.common.readers.row import BrokenRow, Columns, Row
-from papagan_training.common.readers.streams import MAX_RECORD, open_text, read_lines
+from papagan_training.common.readers.streams import FENCE, MAX_RECORD, format_suffix, read_lines
 from papagan_training.common.readers.tables import HEAD_ROWS, Record, filled, find_header, table_rows
 
 SEPARATORS = ",;\t|"
@@ -20,22 +20,22 @@ _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*$', re.IGNORECASE)
 
 def csv_rows(path: Path, columns: Columns, encoding: str, header: Sequence[str] | None) -> Iterator[Row | BrokenRow]:
     csv.field_size_limit(MAX_RECORD)
-    with open_text(path, encoding) as stream:
-        lines = read_lines(stream, path)
-        head = list(islice(lines, 10 * HEAD_ROWS))
-        if declared := _DECLARED.match(head[0]):
-            separator, head[0] = declared[1], "\n"
-        else:
-            order = "\t" + SEPARATORS if ".tsv" in path.name.lower() else SEPARATORS
-            separator = max(order, key=lambda candidate: _fit(head, candidate, columns, header))
-        # `a, "b, c"`: the space belongs to the separator if the header has one too.
-        grid = _grid(head, separator)
-        index = find_header(grid, columns) if header is None else None
-        padded = index is not None and any(cell.startswith(" ") for cell in grid[index][1:])
-        try:
-            yield from table_rows(_records(chain(head, lines), separator, padded), columns, header, str(path))
-        except csv.Error:
-            raise PapaganError(f"{path} has too many unbalanced quotes to tell where its rows end.") from None
+    lines = read_lines(path, encoding)
+    head = list(islice(lines, 10 * HEAD_ROWS)) or ["\n"]
+    declared = _DECLARED.match(head[0])
+    if declared:
+        separator, head[0] = declared[1], "\n"
+    else:
+        order = "\t" + SEPARATORS if format_suffix(path) == ".tsv" else SEPARATORS
+        separator = max(order, key=lambda candidate: _fit(_grid(head, candidate), columns, header))
+    # `a, "b, c"`: the space belongs to the separator if the header has one too.
+    grid = _grid(head, separator)
+    index = find_header(grid, columns) if header is None else None
+    padded = index is not None and any(cell.startswith(" ") for cell in grid[index][1:])
+    try:
+        yield from table_rows(_records(chain(head, lines), separator, padded), columns, header, str(path))
+    except csv.Error:
+        raise PapaganError(f"{path} has too many unbalanced quotes to tell where its rows end.") from None
 
 
 def _grid(lines: list[str], separator: str) -> list[list[str]]:
@@ -43,9 +43,8 @@ def _grid(lines: list[str], separator: str) -> list[list[str]]:
     return list(islice(records, HEAD_ROWS))
 
 
-def _fit(lines: list[str], separator: str, columns: Columns, header: Sequence[str] | None) -> tuple[float, ...]:
+def _fit(grid: list[list[str]], columns: Columns, header: Sequence[str] | None) -> tuple[float, ...]:
     """How well a separator explains the top of the file; higher is better."""
-    grid = _grid(lines, separator)
     widths = Counter(map(len, grid))
     if header is not None:
         return (widths[len(header)],)
@@ -63,7 +62,7 @@ def _records(lines: Iterable[str], separator: str, padded: bool = False) -> Iter
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
-        while (line := again.popleft() if again else next(fresh, None)) is not None:
+        for line in iter(lambda: again.popleft() if again else next(fresh, ""), ""):
             taken.append(line)
             yield line
 
@@ -71,7 +70,7 @@ def _records(lines: Iterable[str], separator: str, padded: bool = False) -> Iter
     while True:
         try:
             for cells in csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=padded):
-                yield number, cells
+                yield number, [] if FENCE.fullmatch(taken[0]) else cells
                 number += len(taken)
                 taken.clear()
             return

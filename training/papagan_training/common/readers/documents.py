@@ -1,4 +1,4 @@
-"""Documents: the text of rows, text files and web pages, with where it came from."""
+"""Documents: the text of rows and of whole files, with where it came from."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,15 +7,17 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from papagan.errors import needs_extra
 from papagan_training.common.readers.hub import HubDataset
 from papagan_training.common.readers.inputs import Input
-from papagan_training.common.readers.pages import page_text, text_pieces
 from papagan_training.common.readers.row import BrokenRow, Columns, OnBroken
-from papagan_training.common.readers.rows import not_empty, raw_rows, sound
-from papagan_training.common.readers.streams import base_name, file_format
+from papagan_training.common.readers.rows import not_empty, raw_rows, report_broken
+from papagan_training.common.readers.streams import ROW_FORMATS, base_name, file_format, open_text, wrong_encoding
+from papagan_training.common.text import last_break
 
 # Tried in this order when the caller names no field.
 TEXT_FIELDS = ("text", "metin", "content", "içerik", "body")
+TEXT_PIECE = 2**20
 _SHARD_NUMBER = re.compile(r"(?:(?:^|[-_.])(?:\d+-of-\d+|\d{5,}|\d{3}(?=_\d{5})))+$")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -46,39 +48,69 @@ def read_documents(
     """
     fields = list(fields)
     for source in inputs:
-        yield from sound(documents_and_faults(source, text_field, encoding, fields), on_broken)
+        yield from report_broken(documents_and_faults(source, text_field, encoding, fields), on_broken)
 
 
 def documents_and_faults(
     source: Input, text_field: str | None, encoding: str, fields: list[str]
 ) -> Iterator[Document | BrokenRow]:
     """One input's documents, with its broken rows in their places."""
+    if isinstance(source, Path) and file_format(source) not in ROW_FORMATS:
+        return _file_documents(source, encoding)
     wanted = (text_field,) if text_field else TEXT_FIELDS
-    return not_empty(_documents(source, wanted, fields, encoding), source, "text")
+    return not_empty(_row_documents(source, wanted, fields, encoding), source, "text")
 
 
 def source_name(source: Input) -> str:
-    """A data set's or a table's name, less its shard number. Loose pages and texts go by their folder."""
+    """A data set's or a table's name, less its shard number. Other files go by their folder."""
     if isinstance(source, HubDataset):
         return source.name.rstrip("/").rpartition("/")[2]
-    name = "" if file_format(source) in ("text", "html") else _SHARD_NUMBER.sub("", base_name(source))
+    name = _SHARD_NUMBER.sub("", base_name(source)) if file_format(source) in ROW_FORMATS else ""
     return name or source.resolve().parent.name
 
 
-def _documents(
+def _file_documents(path: Path, encoding: str) -> Iterator[Document | BrokenRow]:
+    """A file that is empty or a scan must not stop the folder that it is in."""
+    texts: Iterable[tuple[int, str] | BrokenRow]
+    with needs_extra("train"):
+        match file_format(path):
+            case "html":
+                from papagan_training.common.readers.html import page_text
+
+                texts = [(1, page_text(path, encoding))]
+            case "pdf":
+                from papagan_training.common.readers.pdf import pdf_text
+
+                texts = pdf_text(path)
+            case "word":
+                from papagan_training.common.readers.word import word_text
+
+                texts = [word_text(path)]
+            case _:
+                pieces = _text_pieces(path, encoding)
+                texts = chain([next(pieces, (1, ""))], pieces)
+    for each in texts:
+        yield each if isinstance(each, BrokenRow) else Document(each[1], source_name(path), {}, str(path), each[0])
+
+
+def _text_pieces(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """The text with the line it starts on; a long file comes in pieces, cut at paragraphs where it has them."""
+    with open_text(path, encoding) as stream:
+        line, text = 1, stream.read(TEXT_PIECE)
+        while text:
+            end = len(text) if len(text) < TEXT_PIECE else last_break(text, TEXT_PIECE // 2, TEXT_PIECE)
+            piece = text[:end]
+            if "\0" in piece:
+                raise wrong_encoding(path, encoding)
+            if not piece.isspace():
+                yield line, piece
+            line, text = line + piece.count("\n"), text[end:] + stream.read(end)
+
+
+def _row_documents(
     source: Input, wanted: tuple[str, ...], fields: list[str], encoding: str
 ) -> Iterator[Document | BrokenRow]:
-    name = source_name(source)
-    if isinstance(source, Path) and file_format(source) == "text":
-        pieces = text_pieces(source, encoding)
-        # An empty note, like an empty page, must not stop the folder that it is in.
-        for line, text in chain([next(pieces, (1, ""))], pieces):
-            yield Document(text, name, {}, str(source), line)
-        return
-    if isinstance(source, Path) and file_format(source) == "html":
-        yield Document(page_text(source, encoding), name, {}, str(source), 1)
-        return
-    others = Columns(["source", *fields])
+    name, others = source_name(source), Columns(["source", *fields])
     for row in raw_rows(source, Columns(wanted), encoding):
         if isinstance(row, BrokenRow):
             yield row
@@ -88,12 +120,14 @@ def _documents(
         if field is None:
             reason = f"no field named {wanted[0]} among {', '.join(list(values)[:12])}; name it with --text-field"
             yield BrokenRow(reason, row.file, row.line, row.sheet)
-        elif not isinstance(text := values.pop(field), str):
-            kind = "null" if text is None else f"a value of type {type(text).__name__}"
-            yield BrokenRow(f"{field} holds {kind}, not text", row.file, row.line, row.sheet)
-        else:
+            continue
+        text = values.pop(field)
+        if isinstance(text, str):
             own = values.pop("source") if isinstance(values.get("source"), str) else ""
             yield Document(_encodable(text), _encodable(own.strip() or name), values, row.file, row.line)
+        else:
+            kind = "null" if text is None else f"a value of type {type(text).__name__}"
+            yield BrokenRow(f"{field} holds {kind}, not text", row.file, row.line, row.sheet)
 
 
 def _encodable(text: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from papagan.errors import PapaganError
 from papagan.files import read_json
-from papagan_training.common.command import check_version
+from papagan_training.common.folders import check_version
 from papagan_training.common.readers.hub import PREFIX, HubDataset
 from papagan_training.common.readers.streams import DOCUMENT_FORMATS, file_format, known_suffixes, unknown_format
 
@@ -22,7 +22,7 @@ Input = Path | HubDataset
 CLEAN_MANIFEST = "papagan-clean.json"
 CLEAN_VERSION = 1
 # Beside `X.html` a browser saves the page's scripts, frames and advertisements, in a folder named in its language.
-_PAGE_PARTS = re.compile(r"(.+)(?:[_.]files|_dosyalar|_파일)")
+_PAGE_PARTS = re.compile(r"(?:[_.]files|_dosyalar|_파일)$")
 
 
 def expand_inputs(
@@ -79,14 +79,16 @@ def _expand(path: Path, out: Path | None, formats: frozenset[str]) -> list[Path]
     readable = {file: file_format(file) in formats and not _is_part_of_page(file, path) for file in files}
     if not any(readable.values()):
         raise PapaganError(f"{path} holds no file that can be read here: {known_suffixes(formats)}.")
-    if others := [file for file in files if not readable[file]]:
+    others = [file for file in files if not readable[file]]
+    if others:
         _say_once(f"{path}: passing over {len(others):,} files of other kinds or parts of pages, such as {others[0]}.")
     return [file for file in files if readable[file]]
 
 
 def _advice(missing: Path) -> str:
     names = [each.name for each in missing.parent.glob("*")]
-    if close := difflib.get_close_matches(missing.name, names, 1, 0.75):
+    close = difflib.get_close_matches(missing.name, names, 1, 0.75)
+    if close:
         return f"Did you mean {missing.with_name(close[0])}?"
     if len(missing.parts) == 2 and not missing.suffix and not missing.parent.is_dir():
         return f"For a data set on the hub, write {PREFIX}{missing}."
@@ -102,9 +104,9 @@ def _say_once(message: str) -> None:
 def _is_part_of_page(file: Path, argument: Path) -> bool:
     """Unless the argument names that folder itself."""
     return any(
-        folder.with_name(page[1] + suffix).is_file()
+        folder.with_name(_PAGE_PARTS.sub(suffix, folder.name)).is_file()
         for folder in file.parents
-        if (page := _PAGE_PARTS.fullmatch(folder.name)) and folder.name not in argument.parts
+        if _PAGE_PARTS.search(folder.name) and folder.name not in argument.parts
         for suffix in (".html", ".htm", ".xhtml")
     )
 

@@ -8,33 +8,37 @@ from typing import Any
 
 from papagan_training.common.text import fold
 
+_LONGEST_NAME = 200
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    """One record. `line` counts from 1: the line it starts on, or its row in a sheet, Parquet file or data set."""
 
+class _Located:
+    """`line` counts from 1: the line that a record starts on, its row in a sheet or data set, or its page."""
+
+    file: str
+    line: int
+    sheet: str | None
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, sheet {self.sheet}, row {self.line}" if self.sheet else f"{self.file}, line {self.line}"
+
+
+@dataclass(frozen=True)
+class Row(_Located):
     values: dict[str, Any]
     file: str
     line: int
     sheet: str | None = None
 
-    @property
-    def place(self) -> str:
-        return _place(self.file, self.line, self.sheet)
 
-
-@dataclass(frozen=True, slots=True)
-class BrokenRow:
-    """A record that could not be read. The reason never quotes the record, which may be private."""
+@dataclass(frozen=True)
+class BrokenRow(_Located):
+    """A record that was not read. The reason never quotes the record, which may be private."""
 
     reason: str
     file: str
     line: int
     sheet: str | None = None
-
-    @property
-    def place(self) -> str:
-        return _place(self.file, self.line, self.sheet)
 
     def __str__(self) -> str:
         return f"{self.place}: {self.reason}"
@@ -43,15 +47,14 @@ class BrokenRow:
 OnBroken = Callable[[BrokenRow], None]
 
 
-def _place(file: str, line: int, sheet: str | None) -> str:
-    return f"{file}, line {line}" if sheet is None else f"{file}, sheet {sheet}, row {line}"
+def column_key(name: str) -> str:
+    """Equal for names that differ in case, accents, spaces or punctuation: `Yanıt`, `YANIT:` and ` yanit`."""
+    return _key(name[:_LONGEST_NAME])
 
 
 @lru_cache(maxsize=4096)
-def column_key(name: str) -> str:
-    """Equal for names that differ in case, accents, spaces or punctuation: `Yanıt`, `YANIT:` and ` yanit`."""
-    letters = unicodedata.normalize("NFKD", fold(name[:200]).replace("ı", "i"))
-    return "".join(filter(str.isalnum, letters))
+def _key(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", fold(name).replace("ı", "i"))))
 
 
 class Columns:
@@ -67,11 +70,12 @@ class Columns:
 
     def count(self, names: Iterable[str]) -> int:
         """How many of the wanted columns are among `names`."""
-        return len(self._spelling.keys() & {column_key(name) for name in names if len(name) < 200})
+        return len(self._spelling.keys() & map(column_key, names))
 
     def spell(self, name: str) -> str:
         """The caller's spelling of `name`, if it is a wanted one."""
         return name if name in self.names else self._spelling.get(column_key(name), name)
 
     def respell(self, values: dict[str, Any]) -> dict[str, Any]:
-        return {name if (ours := self.spell(name)) in values else ours: value for name, value in values.items()}
+        """A field that already has the caller's spelling is never overwritten by another."""
+        return {name if self.spell(name) in values else self.spell(name): value for name, value in values.items()}

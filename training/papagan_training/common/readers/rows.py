@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import TypeVar
 
-from papagan.errors import PapaganError
-from papagan_training.common.readers.binary_rows import excel_rows, parquet_rows
+from papagan.errors import PapaganError, needs_extra
 from papagan_training.common.readers.csv_rows import csv_rows
 from papagan_training.common.readers.hub import HubDataset, hub_rows
 from papagan_training.common.readers.inputs import Input
 from papagan_training.common.readers.json_rows import json_rows
 from papagan_training.common.readers.row import BrokenRow, Columns, OnBroken, Row
-from papagan_training.common.readers.streams import ROW_FORMATS, file_format, unknown_format
+from papagan_training.common.readers.streams import ROW_FORMATS, file_format, open_seekable, unknown_format
 
 T = TypeVar("T")
 MAX_BROKEN_AT_START = 10_000
@@ -31,9 +31,9 @@ def read_rows(
     spelling whatever their case, accents or spacing in the file; other columns come back as they are. Cells of CSV and
     Excel are text. `header` names the columns of a table that has no header row.
 
-    A broken row goes to `on_broken`; without one it is an error. So is an input that yields no row.
+    A broken or hidden row goes to `on_broken`; without one it is an error. So is an input that yields no row.
     """
-    return sound(not_empty(raw_rows(source, Columns(columns), encoding, header), source, "rows"), on_broken)
+    return report_broken(not_empty(raw_rows(source, Columns(columns), encoding, header), source, "rows"), on_broken)
 
 
 def raw_rows(
@@ -47,10 +47,27 @@ def raw_rows(
         case "csv":
             return csv_rows(source, columns, encoding, header)
         case "excel":
+            with needs_extra("train"):
+                from papagan_training.common.readers.excel import excel_rows
             return excel_rows(source, columns, header)
         case "parquet":
-            return parquet_rows(source, columns)
+            return _parquet_rows(source, columns)
     raise unknown_format(source, ROW_FORMATS)
+
+
+def _parquet_rows(path: Path, columns: Columns) -> Iterator[Row]:
+    with needs_extra("train"):
+        import pyarrow.parquet
+    with open_seekable(path) as stream:
+        try:
+            table = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+            batches = table.iter_batches(batch_size=256, use_threads=False)
+            for number, values in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+                yield Row(columns.respell(values), str(path), number)
+        except (pyarrow.ArrowException, OSError) as error:
+            raise PapaganError(f"{path} is cut off, or is not a Parquet file ({error}).") from None
+        except (OverflowError, UnicodeError) as error:
+            raise PapaganError(f"{path} holds a date or a text that cannot be read ({error}).") from None
 
 
 def not_empty(items: Iterable[T | BrokenRow], source: Input, what: str) -> Iterator[T | BrokenRow]:
@@ -67,7 +84,7 @@ def not_empty(items: Iterable[T | BrokenRow], source: Input, what: str) -> Itera
     raise PapaganError(f"{source} holds no {what}." + (f" Line {held[0].line}: {held[0].reason}." if held else ""))
 
 
-def sound(items: Iterable[T | BrokenRow], on_broken: OnBroken | None) -> Iterator[T]:
+def report_broken(items: Iterable[T | BrokenRow], on_broken: OnBroken | None) -> Iterator[T]:
     for item in items:
         if not isinstance(item, BrokenRow):
             yield item

@@ -5,12 +5,12 @@ import gzip
 import io
 import lzma
 import re
-import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
 from papagan.errors import PapaganError, needs_extra
 
@@ -23,21 +23,29 @@ SUFFIXES = {
     ".parquet": "parquet",
     **dict.fromkeys((".txt", ".text", ".md"), "text"),
     **dict.fromkeys((".html", ".htm", ".xhtml", *WEB_ARCHIVES), "html"),
+    ".pdf": "pdf",
+    ".docx": "word",
 }
 ROW_FORMATS = frozenset({"json", "csv", "excel", "parquet"})
-DOCUMENT_FORMATS = ROW_FORMATS | {"text", "html"}
-# One line, cell or page; and a JSON array, which is held whole.
+DOCUMENT_FORMATS = frozenset(SUFFIXES.values())
+_ADVICE = {
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2"), " Unpack it first."),
+    **dict.fromkeys((".xls", ".ods", ".numbers"), " Save it as .xlsx or .csv."),
+    **dict.fromkeys((".doc", ".odt", ".rtf", ".pages", ".webarchive"), " Save it as .docx, .pdf or .html."),
+}
+# One line, cell or page; and a file that is held whole.
 MAX_RECORD = 256 * 2**20
-MAX_ARRAY = 2**30
-_FENCE = re.compile(r"```\w*\s*")
+MAX_WHOLE = 2**30
+# Between records, a Markdown fence counts as a blank line.
+FENCE = re.compile(r"```\w*\s*")
 
 
-def compression(path: Path) -> str | None:
-    return path.suffix.lower() if path.suffix.lower() in COMPRESSIONS else None
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in COMPRESSIONS
 
 
 def _uncompressed(path: Path) -> Path:
-    return path.with_suffix("") if compression(path) else path
+    return path.with_suffix("") if is_compressed(path) else path
 
 
 def format_suffix(path: Path) -> str:
@@ -54,11 +62,7 @@ def base_name(path: Path) -> str:
 
 
 def unknown_format(path: Path, formats: frozenset[str]) -> PapaganError:
-    advice = {
-        **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2"), " Unpack it first."),
-        **dict.fromkeys((".xls", ".ods", ".numbers"), " Save it as .xlsx or .csv."),
-        **dict.fromkeys((".pdf", ".doc", ".docx", ".odt", ".rtf", ".webarchive"), " Save it as .txt or .html."),
-    }.get(format_suffix(path), "")
+    advice = _ADVICE.get(format_suffix(path), "")
     return PapaganError(f"{path} is not a kind of file that can be read here: {known_suffixes(formats)}.{advice}")
 
 
@@ -67,45 +71,39 @@ def known_suffixes(formats: frozenset[str]) -> str:
     return f"{names}, plain or as {', '.join(COMPRESSIONS)}"
 
 
-def _open(path: Path) -> IO[bytes]:
-    match compression(path):
-        case ".gz":
-            return cast(IO[bytes], gzip.open(path))
-        case ".xz":
-            return cast(IO[bytes], lzma.open(path))
-        case ".zst":
-            # Unlike the zstandard package, Arrow notices a stream that ends early.
-            with needs_extra("train"):
-                import pyarrow
-            return io.BufferedReader(pyarrow.CompressedInputStream(path.open("rb"), "zstd"), 2**18)
-    return path.open("rb")
+def _open_zstd(path: Path) -> IO[bytes]:
+    # Unlike the zstandard package, Arrow notices a stream that ends early.
+    with needs_extra("train"):
+        import pyarrow
+    return io.BufferedReader(pyarrow.CompressedInputStream(path.open("rb"), "zstd"), 2**18)
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    with _open(path) as stream:
+    openers: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open, ".zst": _open_zstd}
+    with openers.get(path.suffix.lower(), partial(open, mode="rb"))(path) as stream:
         try:
             yield stream
-        except (EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
             raise PapaganError(f"{path} is cut off or damaged ({error}).") from None
 
 
-@contextmanager
-def open_seekable(path: Path) -> Iterator[IO[bytes]]:
-    """For formats whose index is at the end of the file."""
+def read_whole(path: Path, limit: int = MAX_WHOLE) -> bytes:
     with open_bytes(path) as stream:
-        if not compression(path):
-            yield stream
-            return
-        content = stream.read(MAX_ARRAY + 1)
-        if len(content) > MAX_ARRAY:
-            raise PapaganError(f"{path} holds more than {MAX_ARRAY >> 30} GiB. Decompress it first.")
-        yield io.BytesIO(content)
+        content = stream.read(limit + 1)
+    if len(content) > limit:
+        raise PapaganError(f"{path} holds more than {limit >> 20:,} MiB, the limit for a file of its kind.")
+    return content
+
+
+def open_seekable(path: Path) -> IO[bytes]:
+    """For formats whose index is at the end of the file."""
+    return io.BytesIO(read_whole(path)) if is_compressed(path) else path.open("rb")
 
 
 def codec(encoding: str) -> str:
     try:
-        b" ".decode(encoding, errors="ignore")
+        " ".encode(encoding)
     except LookupError:
         raise PapaganError(f"--encoding {encoding} is not known. Try utf-8, cp1254, cp949 or utf-16.") from None
     return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
@@ -121,48 +119,16 @@ def wrong_encoding(path: Path, encoding: str) -> PapaganError:
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     """The file's text, with every kind of line end read as a line feed."""
-    name = codec(encoding)
-    if name != "utf-8-sig":
-        _refuse_utf8(path, encoding)
     with open_bytes(path) as stream:
         try:
-            yield io.TextIOWrapper(stream, encoding=name)
+            yield io.TextIOWrapper(stream, encoding=codec(encoding))
         except UnicodeError:
             raise wrong_encoding(path, encoding) from None
 
 
-def _refuse_utf8(path: Path, encoding: str) -> None:
-    """One --encoding holds for all inputs, and cp1254 would read a UTF-8 file among them as nonsense, with no error."""
-    with open_bytes(path) as stream:
-        start = stream.read(2**16)
-    with suppress(UnicodeError):
-        if not codecs.getincrementaldecoder("utf-8")().decode(start).isascii():
-            raise PapaganError(
-                f"{path} is UTF-8, not {encoding}. Leave out --encoding, and save any other inputs as UTF-8 too."
-            )
-
-
-def read_lines(stream: IO[str], path: Path) -> Iterator[str]:
-    """The lines of a table or of JSON. A Markdown fence round them all, as copied from a chat, counts as blank."""
-    lines = _bounded_lines(stream, path)
-    first = next(lines, "\n")
-    if not _FENCE.fullmatch(first):
-        yield first
-        yield from lines
-        return
-    yield "\n"
-    held: list[str] = []  # from the last line that has any text
-    for line in lines:
-        if not line.isspace():
-            yield from held
-            held = []
-        held.append(line)
-    if held and held[0].strip() != "```":
-        yield from held
-
-
-def _bounded_lines(stream: IO[str], path: Path) -> Iterator[str]:
-    while line := stream.readline(MAX_RECORD):
-        if len(line) == MAX_RECORD:
-            raise PapaganError(f"{path} has a line of more than {MAX_RECORD:,} characters.")
-        yield line
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    with open_text(path, encoding) as stream:
+        for line in iter(partial(stream.readline, MAX_RECORD), ""):
+            if len(line) == MAX_RECORD:
+                raise PapaganError(f"{path} has a line of more than {MAX_RECORD:,} characters.")
+            yield line

@@ -37,9 +37,7 @@ def table_rows(
 ) -> Iterator[Row | BrokenRow]:
     records = (record for record in records if isinstance(record[1], str) or filled(record[1]))
     head = list(islice(records, HEAD_ROWS))
-    if not head:
-        return
-    if header is None:
+    if header is None and any(not isinstance(cells, str) for _, cells in head):
         grid = [[] if isinstance(cells, str) else cells for _, cells in head]
         index = find_header(grid, columns)
         if index is None:
@@ -47,8 +45,8 @@ def table_rows(
             seen = ", ".join(repr(cell[:30]) for cell in widest[:12])
             raise NoHeader(f"{file} has no column named {columns}. Its first row holds: {seen}.")
         header, head = grid[index], head[index + 1 :]
-    names = _names(header, columns, file)
-    keys = [column_key(name) for name in header]
+    names = _names(header or (), columns, file)
+    keys = [column_key(name) for name in names]
     for line, cells in chain(head, records):
         if isinstance(cells, str):
             yield BrokenRow(cells, file, line, sheet)
@@ -70,6 +68,4 @@ def _names(header: Sequence[str], columns: Columns, file: str) -> list[str]:
 
 def _repeats_header(cells: list[str], keys: list[str]) -> bool:
     """Exports joined end to end repeat their header."""
-    return len(cells) == len(keys) and all(
-        len(cell) < 200 and column_key(cell) == key for cell, key in zip(cells, keys, strict=True)
-    )
+    return len(cells) == len(keys) and all(column_key(cell) == key for cell, key in zip(cells, keys, strict=True))

@@ -1,4 +1,4 @@
-"""The stages that judge one document at a time."""
+"""The filters that look at one document at a time."""
 
 from functools import cache
 from importlib.metadata import distribution
@@ -14,14 +14,14 @@ from papagan_training.corpus.quality import Quality
 from papagan_training.corpus.settings import CleanSettings
 
 
-class Stage:
+class Filter:
     name: str
 
     def __init__(self, settings: CleanSettings, language: Language) -> None:
         self.settings = settings
         self.language = language
 
-    def objection(self, doc: Doc) -> str | None:
+    def drop_reason(self, doc: Doc) -> str | None:
         """The rule by which the document goes, if there is one."""
         raise NotImplementedError
 
@@ -29,10 +29,10 @@ class Stage:
         return self.settings.limits(doc.metadata["source"])[0]
 
 
-class LengthStage(Stage):
+class LengthFilter(Filter):
     name = "repair"
 
-    def objection(self, doc: Doc) -> str | None:
+    def drop_reason(self, doc: Doc) -> str | None:
         return "empty" if not doc.text else "too_short" if len(doc.text) < self.min_chars(doc) else None
 
 
@@ -43,14 +43,14 @@ def _identifier() -> Any:
     return fasttext.load_model(str(path))
 
 
-class LanguageStage(Stage):
+class LanguageFilter(Filter):
     """fastText's verdict on windows spread over the text, so that a Turkish heading does not carry an English page."""
 
     name = "language"
     WINDOW = 250
     FOREIGN_LETTERS = 0.01
 
-    def objection(self, doc: Doc) -> str | None:
+    def drop_reason(self, doc: Doc) -> str | None:
         probabilities = self.probabilities(doc)
         if probabilities.get(self.language.code, 0) < self.language.min_probability:
             doc.metadata["detail"] = max(probabilities, key=probabilities.__getitem__, default="unknown")
@@ -80,14 +80,14 @@ class LanguageStage(Stage):
         return total
 
 
-class GopherStage(Stage):
+class GopherFilter(Filter):
     name = "gopher"
 
-    def objection(self, doc: Doc) -> str | None:
+    def drop_reason(self, doc: Doc) -> str | None:
         return broken_rule(doc, self.language, self.min_chars(doc))
 
 
-class QualityStage(Stage):
+class QualityFilter(Filter):
     """Stores the score even when the stage is skipped."""
 
     name = "quality"
@@ -96,7 +96,7 @@ class QualityStage(Stage):
         super().__init__(settings, language)
         self._quality = Quality(language)
 
-    def objection(self, doc: Doc) -> str | None:
+    def drop_reason(self, doc: Doc) -> str | None:
         doc.metadata["quality"] = round(self._quality(doc), 3)
         if self.name in self.settings.skip or doc.metadata["quality"] >= self.settings.min_quality:
             return None
@@ -106,7 +106,7 @@ class QualityStage(Stage):
         return "low_score"
 
 
-class AbuseStage(Stage):
+class AbuseFilter(Filter):
     """Abusive terms by density: one slur condemns a comment, but not a novel or an article about the slur."""
 
     name = "abuse"
@@ -117,7 +117,7 @@ class AbuseStage(Stage):
         terms = language.abuse
         self._terms = Lexicon((terms.strong, 1), (terms.mild, 0.5), (terms.harmless, 0))
 
-    def objection(self, doc: Doc) -> str | None:
+    def drop_reason(self, doc: Doc) -> str | None:
         found = self._terms.found(doc.words)
         # A mild word that recurs is the text's subject, so it counts once.
         score = sum(weight * (times if weight == 1 else 1) for weight, times in found.values())
@@ -127,6 +127,6 @@ class AbuseStage(Stage):
         return "abusive_terms"
 
 
-def build_stages(settings: CleanSettings, language: Language) -> list[Stage]:
-    kinds = [LengthStage, LanguageStage, GopherStage, QualityStage, AbuseStage]
-    return [kind(settings, language) for kind in kinds if kind.name not in settings.skip or kind is QualityStage]
+def build_filters(settings: CleanSettings, language: Language) -> list[Filter]:
+    kinds = [LengthFilter, LanguageFilter, GopherFilter, QualityFilter, AbuseFilter]
+    return [kind(settings, language) for kind in kinds if kind.name not in settings.skip or kind is QualityFilter]

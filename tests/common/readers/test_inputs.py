@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from papagan.errors import PapaganError
-from papagan_training.common.readers import ROW_FORMATS, HubDataset, expand_inputs, pages, read_documents
+from papagan_training.common.readers import ROW_FORMATS, HubDataset, expand_inputs, read_documents
 from papagan_training.common.readers.inputs import CLEAN_MANIFEST
 
 
@@ -140,7 +140,7 @@ def test_a_page_saved_as_a_single_file():
 
 
 def test_a_long_text_file_comes_in_whole_paragraphs(monkeypatch):
-    monkeypatch.setattr(pages, "TEXT_PIECE", 100)
+    monkeypatch.setattr("papagan_training.common.readers.documents.TEXT_PIECE", 100)
     text = "".join(f"Paragraf {number}\nsürer.\n\n" for number in range(30))
     documents = list(read_documents([make("kitap.txt", text)]))
     assert len(documents) > 5
@@ -148,9 +148,14 @@ def test_a_long_text_file_comes_in_whole_paragraphs(monkeypatch):
     assert all(document.text.startswith(f"Paragraf {document.line // 3}\n") for document in documents)
 
 
-def test_a_page_may_be_long_but_not_endlessly_deep():
-    [document] = read_documents([make("a.html", "<table>" + "<tr><td><font size=2>Bir söz.</td></tr>" * 5000)])
-    assert document.text.count("Bir söz.") == 5000
-    for tag in ("<div>", "<div/>"):
-        with pytest.raises(PapaganError, match="more than 4,000 deep"):
-            list(read_documents([make("a.html", tag * 5000)]))
+@pytest.mark.parametrize("piece", ["<tr><td><font size=2>Bir söz.</td></tr>", "<div>Bir söz.", "<table><td>Bir söz."])
+def test_a_long_or_deep_page_keeps_all_its_text(piece):
+    """Quadratic in the depth, this would be refused or take many seconds."""
+    page = "<table>" * piece.startswith("<tr") + piece * 10_000 + "<script>gizli()</script><nav>Menü</nav>"
+    [document] = read_documents([make("a.html", page)])
+    assert "".join(document.text.split()) == "Birsöz." * 10_000
+
+
+def test_a_power_on_a_page_keeps_its_value():
+    [document] = read_documents([make("a.html", "<p>10<sup>-6</sup> m<sup>3</sup> H<sub>2</sub>O 1<sup>st</sup>")])
+    assert document.text == "10⁻⁶ m³ H₂O 1st"

@@ -12,11 +12,11 @@ from papagan_training.corpus.contamination import Index
 from papagan_training.corpus.document import Doc
 from papagan_training.corpus.downloads import read_input
 from papagan_training.corpus.duplicates import signature
+from papagan_training.corpus.filters import build_filters
 from papagan_training.corpus.groups import Pieces, group_key, joined
 from papagan_training.corpus.masks import Masker
 from papagan_training.corpus.plan import Batch, Plan, Stripe
 from papagan_training.corpus.repair import repair, split
-from papagan_training.corpus.stages import build_stages
 
 # A row's fixed cost, in characters of text.
 _ROW_COST = 200
@@ -31,24 +31,24 @@ def group_block(plan: Plan, partition: int) -> Path:
     return plan.folder / "groups" / f"{partition:06}"
 
 
-def sift_stripes(plan: Plan, stripes: list[Stripe]) -> Iterator[None]:
+def clean_stripes(plan: Plan, stripes: list[Stripe]) -> Iterator[None]:
     """Like every task, this yields after each piece of work that it saves."""
-    sifter = Sifter(plan)
+    cleaner = BlockCleaner(plan)
     for stripe in stripes:
         for number, items in groupby(_numbered(plan, stripe.batch), key=lambda item: item[0]):
             target = plan.batch_folder(stripe.batch) / f"{number:06}"
             if number % stripe.count == stripe.index and not target.exists():
                 with write_block(target) as block:
-                    sifter.judge(sifter.mend(items, block), block)
+                    cleaner.filter(cleaner.repair(items, block), block)
                 yield
         write_json(stripe_marker(plan, stripe), {})
 
 
-def sift_groups(plan: Plan, blocks: list[Path], partitions: list[int]) -> Iterator[None]:
-    sifter = Sifter(plan)
+def clean_groups(plan: Plan, blocks: list[Path], partitions: list[int]) -> Iterator[None]:
+    cleaner = BlockCleaner(plan)
     for partition in partitions:
         with write_block(group_block(plan, partition)) as block:
-            sifter.judge(sifter.mend_groups(joined(blocks, partition), block), block)
+            cleaner.filter(cleaner.mask_groups(joined(blocks, partition), block), block)
         yield
 
 
@@ -63,17 +63,17 @@ def _numbered(plan: Plan, batch: Batch) -> Iterator[Item]:
             size += _ROW_COST + (len(item.text) if isinstance(item, Document) else 0)
 
 
-class Sifter:
+class BlockCleaner:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._boilerplate = [fold(phrase) for phrase in plan.language.boilerplate_lines]
         self._mask = Masker(plan.language)
         # Apart, so that the report counts only what was masked in text.
         self._mask_field = Masker(plan.language).metadata
-        self._stages = build_stages(plan.settings, plan.language)
+        self._filters = build_filters(plan.settings, plan.language)
         self._tests = Index(plan.test_index) if plan.settings.decontaminate else None
 
-    def mend(self, items: Iterable[Item], block: BlockWriter) -> Iterator[Doc]:
+    def repair(self, items: Iterable[Item], block: BlockWriter) -> Iterator[Doc]:
         """Masking comes straight after repair, so that nothing saved, however early it is dropped, is unmasked."""
         group_by = self._plan.settings.group_by
         pieces = Pieces(self._plan.partitions)
@@ -87,7 +87,8 @@ class Sifter:
             block.counts["characters"] += len(item.text)
             fields = {"source": self._mask_field(item.source), **place, "metadata": self._mask_field(item.metadata)}
             doc = Doc(self._mask(repair(item.text, self._boilerplate)), fields)
-            if group_by and (key := group_key(item, group_by)) is not None:
+            key = group_key(item, group_by) if group_by else None
+            if key is not None:
                 block.counts["grouped"] += 1
                 pieces.add(key, doc)
             else:
@@ -95,22 +96,24 @@ class Sifter:
         if group_by:
             pieces.save(block.folder)
 
-    def mend_groups(self, docs: Iterable[Doc], block: BlockWriter) -> Iterator[Doc]:
+    def mask_groups(self, docs: Iterable[Doc], block: BlockWriter) -> Iterator[Doc]:
         for doc in docs:
             block.counts["groups"] += 1
             doc.text = self._mask(doc.text)  # A number may have been cut between two pieces.
             yield doc
 
-    def judge(self, docs: Iterable[Doc], block: BlockWriter) -> None:
+    def filter(self, docs: Iterable[Doc], block: BlockWriter) -> None:
         for doc in self._split(docs, block):
-            for stage in self._stages:
-                if rule := stage.objection(doc):
+            for stage in self._filters:
+                rule = stage.drop_reason(doc)
+                if rule:
                     doc.metadata |= {"stage": stage.name, "rule": rule}
                     break
             else:
                 if "duplicates" not in self._plan.settings.skip:
                     block.signatures.append(signature(doc.words, doc.text, block.counts["records"]))
-                if self._tests and (hits := self._tests.hits(doc.words)):
+                hits = self._tests.hits(doc.words) if self._tests else []
+                if hits:
                     doc.metadata["test_items"] = hits
             block.write(doc)
         block.counts.update({f"mask/{kind}": count for kind, count in self._mask.counts.items()})

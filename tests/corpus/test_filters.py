@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from papagan_training.corpus import duplicates
 from papagan_training.corpus.document import Doc, Words
+from papagan_training.corpus.filters import AbuseFilter, LanguageFilter
 from papagan_training.corpus.gopher import broken_rule
 from papagan_training.corpus.language import load_language
 from papagan_training.corpus.quality import Quality
 from papagan_training.corpus.repair import repair, split
 from papagan_training.corpus.settings import CleanSettings
-from papagan_training.corpus.stages import AbuseStage, LanguageStage
 from tests.corpus.prose import prose
 
 SETTINGS = CleanSettings(inputs=["unused"])
@@ -21,7 +21,7 @@ TR, KO = load_language("tr"), load_language("ko")
 
 
 @pytest.mark.parametrize(
-    ("text", "mended"),
+    ("text", "repaired"),
     [
         (unicodedata.normalize("NFD", "öğrenci 한글"), "öğrenci 한글"),
         ("\ufeff bir\u00a0 \tiki\u200b\r\n\r\n\r\n  üç\xadgen \x00", "bir iki\n\nüçgen"),
@@ -37,8 +37,8 @@ TR, KO = load_language("tr"), load_language("ko")
         ("\x1b[32myeşil\x1b[0m", "yeşil"),
     ],
 )
-def test_repair(text, mended):
-    assert repair(text) == mended
+def test_repair(text, repaired):
+    assert repair(text) == repaired
 
 
 @pytest.mark.parametrize(
@@ -77,11 +77,11 @@ def test_splitting_loses_nothing_and_cuts_no_mask(parts, most):
     ids=["az", "tk", "uz", "mostly-en", "ko"],
 )
 def test_neighbours_are_not_turkish(text):
-    assert LanguageStage(SETTINGS, TR).objection(Doc(text)) is not None
+    assert LanguageFilter(SETTINGS, TR).drop_reason(Doc(text)) is not None
 
 
 def test_turkish_in_capitals_is_turkish():
-    assert LanguageStage(SETTINGS, TR).objection(Doc(prose(1).replace("i", "İ").upper())) is None
+    assert LanguageFilter(SETTINGS, TR).drop_reason(Doc(prose(1).replace("i", "İ").upper())) is None
 
 
 SENTENCES = [prose(seed, 1) for seed in range(10)]
@@ -130,7 +130,7 @@ def test_quality_ranks_prose_over_junk():
     ids=range(7),
 )
 def test_abuse(language, text, abusive):
-    assert bool(AbuseStage(SETTINGS, language).objection(Doc(text))) == abusive
+    assert bool(AbuseFilter(SETTINGS, language).drop_reason(Doc(text))) == abusive
 
 
 def test_minhash_estimates_the_true_similarity():

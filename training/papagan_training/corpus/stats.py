@@ -6,7 +6,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from papagan_training.corpus.masks import MASKS
+from papagan_training.common.text import MASKS
 
 KEPT = "kept"
 BROKEN = "read/broken_row"
@@ -19,8 +19,8 @@ _SAMPLE_FIELDS: tuple[str, ...] = ("id", "source", "file", "line", "detail", "du
 
 
 @dataclass
-class Tally:
-    """An *outcome* is `kept` or `stage/rule`. Keys are strings, since a tally is stored as JSON."""
+class Stats:
+    """An *outcome* is `kept` or `stage/rule`. Keys are strings, since they are stored as JSON."""
 
     # By source: documents and characters for each outcome, and documents for each length.
     sources: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Tally:
             for kind, mask in MASKS.items():
                 self.masks_kept[kind] += text.count(mask)
 
-    def absorb(self, other: "Tally") -> None:
+    def absorb(self, other: "Stats") -> None:
         for name, source in other.sources.items():
             for measure, counts in source.items():
                 _add_counts(self._source(name)[measure], counts)
