@@ -3,18 +3,18 @@
 import queue
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from functools import partial
-from json import dumps
 from pathlib import Path
 from typing import Any, Self
 
 from papagan.backends import build_scheduler
 from papagan.checkpoint.locate import locate
 from papagan.engine.client import Engine
-from papagan.engine.request import Event, Request, Score
+from papagan.engine.constraint import Constraint
+from papagan.engine.request import Event, Request, Result
 from papagan.errors import PapaganError, RequestError
-from papagan.formats.assets import read_assets
+from papagan.formats.assets import Assets, read_assets
 from papagan.options import Options
 from papagan.sampling import Sampling
 from papagan.text.messages import Message, as_messages
@@ -23,23 +23,16 @@ from papagan.tokenizer import common_prefix
 Messages = str | Iterable[Message | Mapping[str, str]]
 
 
-@dataclass
-class Result:
-    """A request's events, added up."""
+class _ConstraintCheck:
+    def __init__(self, assets: Assets) -> None:
+        self._assets = assets
+        self._vocabulary: Any = None
 
-    text: str = ""
-    tokens: list[int] = field(default_factory=list)
-    scores: list[Score] = field(default_factory=list)
-    prompt_scores: list[Score] = field(default_factory=list)
-    cached_tokens: int = 0
-    finish: str | None = None
+    def __call__(self, constraint: Constraint) -> None:
+        from papagan.engine.grammar import grammar_vocabulary, validate
 
-    def add(self, event: Event) -> None:
-        self.text += event.text
-        self.tokens += event.tokens
-        self.scores += event.scores
-        self.prompt_scores += event.prompt_scores
-        self.cached_tokens, self.finish = event.cached_tokens, event.finish
+        self._vocabulary = self._vocabulary or grammar_vocabulary(self._assets.tokenizer, self._assets.end_ids)
+        validate(constraint, self._vocabulary)
 
 
 class Model:
@@ -52,8 +45,9 @@ class Model:
         self.tokenizer = self.assets.tokenizer
         # A process of its own reads the assets again: tokenizers do not pickle.
         build = partial(build_scheduler, self.path, options, None if own_process else self.assets)
-        self.engine = Engine(build, max_queue=options.max_queue, own_process=own_process)
-        self.info = self.engine.info
+        self.engine = Engine(build, max_queue=options.max_queue, own_process=own_process, adapters=options.adapters)
+        self.info = self.engine.wait_until_loaded()
+        self.engine.check_constraint = _ConstraintCheck(self.assets)
         self.close = weakref.finalize(self, self.engine.close)
 
     def __enter__(self) -> Self:
@@ -105,8 +99,9 @@ class Model:
         sampling = {f.name: settings.pop(f.name) for f in fields(Sampling) if f.name in settings}
         if isinstance(settings.get("stop"), str):
             settings["stop"] = [settings["stop"]]
-        if isinstance(settings.get("json_schema"), Mapping):
-            settings["json_schema"] = dumps(settings["json_schema"])
+        schema = settings.pop("json_schema", None)
+        if schema is not None:
+            settings["constraint"] = Constraint.json(schema)
         given = {name: value for name, value in settings.items() if value is not None}
         return Request(prompt, self.assets.defaults.but(**sampling), **given)
 

@@ -3,6 +3,7 @@
 import torch
 
 from papagan.errors import PapaganError
+from papagan.options import parse_device
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -16,13 +17,6 @@ def pick_device(name: str = "auto") -> torch.device:
     if kind == "mps" and not torch.backends.mps.is_available():
         raise PapaganError("--device mps was asked for, but this machine has no Apple GPU that torch can use.")
     return torch.device("cuda", index or 0) if kind == "cuda" else torch.device(kind)
-
-
-def parse_device(name: str) -> tuple[str, int | None]:
-    kind, colon, index = name.lower().partition(":")
-    if kind not in ("auto", "cpu", "mps", "cuda") or (colon and not (kind == "cuda" and index.isdecimal())):
-        raise PapaganError(f"--device is auto, cpu, mps, cuda or cuda:N, not '{name}'.")
-    return kind, int(index) if colon else None
 
 
 def describe_device(device: torch.device) -> str:

@@ -23,6 +23,10 @@ class QueueFull(PapaganError):
     """The engine holds as many waiting requests as it may."""
 
 
+class KernelsFailed(PapaganError):
+    """One of our GPU kernels left this process unable to use the device. A new one can run without them."""
+
+
 class EngineStopped(PapaganError):
     """The engine was closed, or its device failed."""
 

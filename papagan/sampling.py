@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, SupportsFloat
 
 from papagan.errors import RequestError
+
+GREEDY_BELOW = 1e-3  # of temperature
 
 _RANGES = {
     "temperature": (0, 100),
@@ -26,7 +28,7 @@ class Sampling:
     """How the next token is chosen. The defaults leave the model's distribution as it is."""
 
     temperature: float = 1.0  # 0 is greedy
-    top_k: int = 0  # 0 is off
+    top_k: int = 0  # 0 or -1 is off
     top_p: float = 1.0
     min_p: float = 0.0
     presence_penalty: float = 0.0
@@ -40,8 +42,13 @@ class Sampling:
     seed: int | None = None
 
     def __post_init__(self) -> None:
+        if self.top_k == -1:
+            object.__setattr__(self, "top_k", 0)
         for name, (low, high) in _RANGES.items():
-            if not low <= (value := getattr(self, name)) <= high:
+            value = getattr(self, name)
+            if not isinstance(value, SupportsFloat):
+                raise RequestError(f"{name} must be a number, not {value!r}.", name)
+            if not low <= getattr(self, name) <= high:
                 raise RequestError(f"{name} must be between {low} and {high}, not {value}.", name)
         for name in ("top_k", "dry_allowed_length", "seed"):
             if not isinstance(getattr(self, name), int | None):

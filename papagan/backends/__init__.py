@@ -25,4 +25,4 @@ def build_scheduler(path: Path, options: Options, assets: Assets | None = None) 
     from papagan.engine.scheduler import Scheduler
 
     assets = assets or read_assets(path, options.chat_template)
-    return Scheduler(open_backend(path, options, assets), assets.tokenizer, assets.end_ids)
+    return Scheduler(open_backend(path, options, assets), assets.tokenizer, assets.end_ids, list(options.adapters))

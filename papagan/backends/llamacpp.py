@@ -7,18 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from papagan.backends.capacity import choose_context, choose_pages
-from papagan.devices import parse_device
-from papagan.engine.backend import Limits, Span
+from papagan.backends.sampler import sample
+from papagan.engine.backend import Limits, Pick, Picked, Span, StepCost
 from papagan.engine.pages import PAGE, PageTable
 from papagan.engine.request import EngineInfo
 from papagan.errors import PapaganError
 from papagan.libllama import Device, find_devices, last_errors, llama, open_model, read_metadata
 from papagan.machine import usable_cores
-from papagan.options import Options
+from papagan.options import Options, parse_device
 
 _MAX_SEQUENCES = 256  # llama.cpp's own limit
 _STEP_TOKENS = 512
@@ -33,8 +31,11 @@ class LlamaCppBackend:
         if options.dtype != "auto" or options.quantize:
             option = "--quantize" if options.quantize else "--dtype"
             raise PapaganError(f"A GGUF runs in the type that it was written in. Leave {option} out.")
+        if options.adapters:
+            raise PapaganError(
+                "llama.cpp cannot mix adapters in a batch. Serve the model's folder, or merge the adapter."
+            )
         gpu = _pick_gpu(options.device)
-        torch.set_num_threads(1)  # torch only samples here, and its idle threads would spin on llama.cpp's cores
         with ExitStack() as stack:
             devices = (ctypes.c_void_p * 2)(gpu.handle if gpu else None)
             model = open_model(path, devices=ctypes.addressof(devices), n_gpu_layers=-1 if gpu else 0)
@@ -64,8 +65,9 @@ class LlamaCppBackend:
         slots = min(_MAX_SEQUENCES, options.max_sequences + 16 * rewinds)
         # llama.cpp keeps its own cells; pages, which never count fewer, let the scheduler know that a step will fit.
         self.pages = PageTable(slots, pages, context)
-        draft_cost = (0.1 if gpu else 0.35) if options.drafts and rewinds else 1.0
-        self.limits = Limits(slots, _STEP_TOKENS, max(context, 4096), rewinds=rewinds, draft_cost=draft_cost)
+        cost = StepCost(8, 0.1, 0.02) if gpu else StepCost(dear=0.35)
+        drafts = options.drafts and rewinds
+        self.limits = Limits(slots, _STEP_TOKENS, max(context, 4096), rewinds=rewinds, drafts=drafts, cost=cost)
         self.info = EngineInfo(
             backend="llama.cpp",
             device=gpu.description if gpu else "cpu",
@@ -88,25 +90,30 @@ class LlamaCppBackend:
         settings.n_threads = settings.n_threads_batch = options.threads or usable_cores()
         settings.kv_unified = True  # one pool of cells, without which sharing part of a sequence aborts
         settings.swa_full = True  # or a sliding-window model forgets what a rollback needs
-        if not (context := llama.llama_init_from_model(model, settings)):
+        context = llama.llama_init_from_model(model, settings)
+        if not context:
             raise PapaganError(f"llama.cpp could not make its cache ({last_errors()}). Lower --cache-tokens.")
         return context
 
-    def step(self, spans: Sequence[Span], tokens: Tensor | None = None) -> Tensor:
+    def step(self, spans: Sequence[Span], picks: Sequence[Pick]) -> Picked:
         self.pages.copies.clear()
         batch, row = self._batch, 0
         for span in spans:
             for position, token in enumerate(span.tokens, span.start):
                 batch.token[row], batch.pos[row] = token, position
                 batch.n_seq_id[row], batch.seq_id[row][0] = 1, span.slot
-                batch.logits[row] = position >= span.end - span.logits
+                batch.logits[row] = False
                 row += 1
         batch.n_tokens = row
-        if code := llama.llama_decode(self._context, batch):
+        for pick in picks:
+            batch.logits[pick.row] = True
+        code = llama.llama_decode(self._context, batch)
+        if code:
             raise RuntimeError(f"llama_decode returned {code}: {last_errors()}")
-        if not (rows := sum(span.logits for span in spans)):
-            return torch.empty(0, self._logit_width)
-        return torch.from_numpy(np.ctypeslib.as_array(llama.llama_get_logits(self._context), (rows, self._logit_width)))
+        if not picks:
+            return sample(np.empty((0, self.info.vocab_size), np.float32), picks)
+        logits = np.ctypeslib.as_array(llama.llama_get_logits(self._context), (len(picks), self._logit_width))
+        return sample(logits[:, : self.info.vocab_size], picks)
 
     def fork(self, source: int, empty_slot: int, length: int) -> None:
         self.pages.share(source, empty_slot, length)
@@ -124,8 +131,9 @@ def _pick_gpu(name: str) -> Device | None:
     if kind in ("auto", "cpu"):
         return gpus[0] if gpus else None
     prefixes = (f"CUDA{index or 0}",) if kind == "cuda" else ("MTL", "Metal")
-    if gpu := next((gpu for gpu in gpus if gpu.name.startswith(prefixes)), None):
-        return gpu
+    for gpu in gpus:
+        if gpu.name.startswith(prefixes):
+            return gpu
     raise PapaganError(
         f"--device {name} was asked for, but this llama-cpp-python sees no such GPU. "
         f"It must be built with CMAKE_ARGS=-DGGML_{'CUDA' if kind == 'cuda' else 'METAL'}=ON."

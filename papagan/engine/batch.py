@@ -1,58 +1,52 @@
-"""One step's spans, from the back end's logits to each job's event."""
+"""One step as a back end takes it: each job's span, and the picks among its rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
-from papagan.engine.backend import Backend, Span
+from papagan.engine.backend import Backend, Pending, Pick, Span
 from papagan.engine.job import Job
-from papagan.engine.sampler import Sampled, sample, to_device
+from papagan.engine.slots import Slot
 
 
 @dataclass(slots=True)
 class Work:
     job: Job
-    span: Span
-    reaches_end: bool  # the span reads the last of the job's input, so the job has news after it
-    draft: list[int] = field(default_factory=list)  # guessed tokens at the end of the span
-    logprobs: Tensor | None = None
+    slot: Slot
+    start: int
+    end: int  # before the draft
+    reaches_end: bool  # it reads the last of the job's input, so the job has news after it
+    follows: int | None = None
+    draft: Sequence[int] = ()
+    # Its picks, in this order: those that score the prompt, then those that sample.
+    first_pick: int = 0
+    scored: int = 0
+    sampled: int = 0
 
-    @property
-    def samples(self) -> int:
-        return 1 + len(self.draft) if self.reaches_end and self.job.generates else 0
+
+class Batch(NamedTuple):
+    works: list[Work]
+    pending: Pending
 
 
-class Batch:
-    """Making one starts the step and its sampling; only `results` waits for the device."""
-
-    def __init__(self, backend: Backend, works: list[Work], tokens: Tensor | None = None) -> None:
-        self.works = works
-        self.sampled: Sampled | None = None
-        # Rows past the tokenizer's last piece only pad the model's matrix.
-        logits = backend.step([work.span for work in works], tokens)[:, : backend.info.vocab_size].float()
-        rows: list[int] = []
-        settings, draws = [], []
-        end = 0
-        for work in works:
-            job, span, count = work.job, work.span, work.samples
-            end += span.logits
-            if span.logits > count:
-                job.score_prompt(logits[end - span.logits : end], span.end - span.logits)
-            if count and job.request.logprobs is not None:
-                work.logprobs = logits[end - count : end].log_softmax(-1)
-            if count and (job.rules or job.request.sampling.logit_bias):
-                job.adjust(logits[end - count : end])
-            rows += range(end - count, end)
-            settings += [job.request.sampling] * count
-            draws += [job.draw(position) for position in range(span.end - count, span.end)]
-        if rows:
-            chosen = logits if len(rows) == end else torch.index_select(logits, 0, to_device(rows, logits.device))
-            self.sampled = sample(chosen, settings, draws)
-
-    def results(self) -> Iterator[tuple[Work, list[int]]]:
-        tokens = self.sampled.read() if self.sampled else []
-        start = 0
-        for work in self.works:
-            yield work, tokens[start : (start := start + work.samples)]
+def start_batch(backend: Backend, works: list[Work]) -> Batch:
+    spans: list[Span] = []
+    picks: list[Pick] = []
+    row = 0
+    for work in works:
+        job, start, end = work.job, work.start, work.end
+        tokens = job.tokens[start:end] if work.follows is None else [0]
+        work.first_pick = len(picks)
+        if job.request.score_from is not None:
+            picks += job.scoring_picks(row, start, end)
+            work.scored = len(picks) - work.first_pick
+        row += end - start
+        if work.reaches_end and job.generates:
+            picks.append(job.pick(row - 1, end - 1))
+            work.sampled = 1 + len(work.draft)
+        if work.draft:
+            picks += job.draft_picks(row, work.draft)
+            tokens += work.draft
+            row += len(work.draft)
+        spans.append(Span(work.slot.number, start, tokens, job.adapter, work.follows))
+    return Batch(works, backend.step(spans, picks))

@@ -1,45 +1,59 @@
-"""Output that fits a JSON schema, enforced token by token with llguidance. Checking a schema needs no torch."""
+"""Constraints as llguidance's grammars, and our tokenizers as its vocabularies."""
 
+import json
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
-import numpy as np
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, grammar_from
 
+from papagan.engine.constraint import Constraint
 from papagan.errors import RequestError
 from papagan.tokenizer import Tokenizer
 
-if TYPE_CHECKING:
-    from llguidance._lib import JsonCompileOptions
-    from torch import Tensor
-
-# With free white space, a weak model can write nothing else until it runs out of tokens.
-_LAYOUT: "JsonCompileOptions" = {
-    "whitespace_flexible": False,
-    "whitespace_pattern": None,
-    "item_separator": ", ",
-    "key_separator": ": ",
+# A lexer's state takes 1 to 2 kB, and every choice of a request has its own lexer.
+LIMITS = LLParserLimits(max_lexer_states=50_000, verbose_errors=False)
+NAMES = {
+    "json": "JSON schema",
+    "regex": "regular expression",
+    "choice": "choice",
+    "grammar": "grammar",
+    "llguidance": "format of the answer or of its tools",
 }
-_LIMITS = LLParserLimits(verbose_errors=False)
+# llguidance would otherwise parse all the text that a grammar forces, however long, before it gives a mask.
+_OPTIONS = '%llguidance {"no_forcing": true}\n'
 
 
 @lru_cache(maxsize=32)
-def compile_schema(schema: str) -> str:
+def as_llguidance(constraint: Constraint) -> str:
     try:
-        grammar = LLMatcher.grammar_from_json_schema(schema, overrides=_LAYOUT)
-        problem = LLMatcher.validate_grammar(grammar, limits=_LIMITS)
+        return grammar_from(constraint.kind, constraint.text)
     except ValueError as error:
-        problem = str(error)
+        raise cannot_enforce(constraint, str(error)) from None
+
+
+def grammar_text(constraint: Constraint) -> str:
+    """What a matcher compiles: the constraint's grammars, under one that holds our options."""
+    text = as_llguidance(constraint)
+    first, *others = json.loads(text)["grammars"] if text.startswith("{") else [{"lark_grammar": text}]
+    name = first.get("name") or "whole"
+    return json.dumps({"grammars": [{"lark_grammar": f"{_OPTIONS}start: @{name}"}, first | {"name": name}, *others]})
+
+
+@lru_cache(maxsize=32)
+def validate(constraint: Constraint, vocabulary: LLTokenizer) -> None:
+    problem = LLMatcher.validate_grammar(grammar_text(constraint), vocabulary, limits=LIMITS)
     if problem:
-        raise RequestError(f"The JSON schema cannot be enforced: {problem[:500]}", "response_format")
-    return grammar
+        raise cannot_enforce(constraint, problem)
+
+
+def cannot_enforce(constraint: Constraint, problem: str) -> RequestError:
+    return RequestError(f"The {NAMES[constraint.kind]} cannot be enforced: {problem[:500]}", "constraint")
 
 
 def grammar_vocabulary(tokenizer: Tokenizer, end_ids: Iterable[int]) -> LLTokenizer:
     ends = sorted(end_ids)
     if not ends:
-        raise RequestError("This model has no end token, so its output cannot follow a schema.", "response_format")
+        raise RequestError("This model has no end token, so its output cannot be constrained.", "constraint")
     return LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer, ends[0])), eos_token=ends)
 
 
@@ -48,43 +62,9 @@ class _Vocabulary:
 
     def __init__(self, tokenizer: Tokenizer, eos: int) -> None:
         self._tokenizer = tokenizer
-        self._ids = {data: token for token, data in enumerate(tokenizer.token_bytes) if data}
         self.eos_token_id, self.bos_token_id = eos, None
         self.special_token_ids = [token for token, data in enumerate(tokenizer.token_bytes) if not data]
         self.tokens = [data or b"<[%d]>" % token for token, data in enumerate(tokenizer.token_bytes)]
 
     def __call__(self, data: bytes) -> list[int]:
-        """Tokens for text that the schema forces. They must spell it exactly: no dummy prefix, no normalising."""
-        ids = self._tokenizer.encode(data.decode(errors="replace"))
-        if b"".join(self._tokenizer.token_bytes[token] for token in ids) == data:
-            return ids
-        ids = []
-        while size := next((n for n in range(min(len(data), 32), 0, -1) if data[:n] in self._ids), 0):
-            ids.append(self._ids[data[:size]])
-            data = data[size:]
-        return ids
-
-
-class Grammar:
-    def __init__(self, vocabulary: LLTokenizer, schema: str) -> None:
-        self._matcher = LLMatcher(vocabulary, compile_schema(schema), log_level=0, limits=_LIMITS)
-        self._check()
-
-    @property
-    def complete(self) -> bool:
-        return self._matcher.is_stopped()
-
-    def apply(self, logits: "Tensor") -> None:
-        import torch
-
-        allowed = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
-        logits.masked_fill_(torch.from_numpy(allowed[: len(logits)] == 0).to(logits.device), -torch.inf)
-
-    def observe(self, token: int) -> None:
-        self._matcher.consume_token(token)
-        self._check()
-
-    def _check(self) -> None:
-        if self._matcher.is_error():
-            problem = self._matcher.get_error()[:500]
-            raise RequestError(f"The JSON schema could not be followed: {problem}", "response_format")
+        return self._tokenizer.encode(data.decode(errors="replace"))

@@ -1,9 +1,10 @@
-"""The plain data that crosses the engine's boundary: requests in, events out. No torch here."""
+"""The plain data that crosses the engine's boundary: requests in, events out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from papagan.engine.constraint import Constraint
 from papagan.sampling import Sampling
 
 MAX_TOP_LOGPROBS = 20
@@ -17,12 +18,18 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     max_tokens: int | None = None  # None, or more than fits: the room left in the context. 0 only scores.
     stop: Sequence[str] = ()
+    stop_token_ids: Sequence[int] = ()
     ignore_eos: bool = False
     continues: bool = False  # the output continues the prompt's text, so it keeps its first space
     logprobs: int | None = None  # score generated tokens, each with this many alternatives
     score_from: int | None = None  # score prompt[score_from:] (from 1 on), with `logprobs` alternatives
-    json_schema: str | None = None  # JSON text of a schema that the output must fit
+    constraint: Constraint | None = None
     choice: int = 0  # requests that differ only in this draw different numbers from one seed
+    adapter: str | None = None
+    # Who asks, for fair shares and the prefix cache. None is the program itself, which reuses prefixes to the token.
+    owner: str | None = None
+    scope: str = ""  # one of the owner's users; scopes share no cache but their openings
+    shared_prefix: int = 0  # how many tokens of the prompt are its opening: system text and tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +54,30 @@ class Event:
     scores: Sequence[Score] = ()  # one for each of `tokens`, when logprobs were asked for
     prompt_scores: Sequence[Score] = ()  # whole, on the first event
     cached_tokens: int = 0  # how much of the prompt was reused
+    stop: str | int | None = None  # the stop string or stop token that ended it
     finish: Literal["stop", "length", "error"] | None = None
     error: str | None = None
     param: str | None = None  # set when the error is the request's own fault: the field to blame
+
+
+@dataclass
+class Result:
+    """A request's events, added up."""
+
+    text: str = ""
+    tokens: list[int] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    prompt_scores: list[Score] = field(default_factory=list)
+    cached_tokens: int = 0
+    finish: str | None = None
+    stop: str | int | None = None
+
+    def add(self, event: Event) -> None:
+        self.text += event.text
+        self.tokens += event.tokens
+        self.scores += event.scores
+        self.prompt_scores += event.prompt_scores
+        self.cached_tokens, self.finish, self.stop = event.cached_tokens, event.finish, event.stop
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +92,7 @@ class Stats:
 class EngineInfo:
     """What really runs, as start-up and `/health` report it."""
 
-    backend: str  # "torch" or "llama.cpp"
+    backend: str  # "native", "torch" or "llama.cpp"
     device: str  # such as "cpu" or "cuda:0 (NVIDIA H100)"
     dtype: str  # such as "bfloat16" or "Q4_K - Medium"
     kernels: str  # the code path in use, and why if it is a fallback

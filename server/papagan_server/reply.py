@@ -48,7 +48,7 @@ class Reply(ABC):
         self.headers: dict[str, str] = {}
 
     def own_name(self, param: str | None) -> str | None:
-        return {"prompt": self.prompt_param, "response_format": self.schema_param}.get(param or "", param)
+        return {"prompt": self.prompt_param, "constraint": self.schema_param}.get(param or "", param)
 
     @abstractmethod
     def whole(self, results: Sequence[Result]) -> str: ...

@@ -58,12 +58,14 @@ def test_steps_of_every_kind_equal_the_model(name, monkeypatch):
         [(0, 36, 37, 1)],
     ]
     for step in steps:
-        spans = [Span(slot, start, texts[slot, start:end].tolist(), logits) for slot, start, end, logits in step]
+        spans = [Span(slot, start, texts[slot, start:end].tolist()) for slot, start, end, _ in step]
         for span in spans:
             assert runner.cache.pages.reserve(span.slot, span.start, span.end)
-        wanted = torch.cat([expected[span.slot, span.end - span.logits : span.end] for span in spans])
-        torch.testing.assert_close(runner.run(spans).cpu(), wanted, atol=1e-3, rtol=1e-3)
-    ahead = runner.run([Span(0, 37, [0], 1)], texts[0, 37:38].to(DEVICE))
+        wanted = torch.cat([expected[slot, end - logits : end] for slot, _, end, logits in step])
+        asked = [position >= end - logits for _, start, end, logits in step for position in range(start, end)]
+        rows = [row for row, yes in enumerate(asked) if yes]
+        torch.testing.assert_close(runner.run(spans, rows).cpu(), wanted, atol=1e-3, rtol=1e-3)
+    ahead = runner.run([Span(0, 37, [0])], [0], texts[0, 37:38].to(DEVICE))
     torch.testing.assert_close(ahead.cpu(), expected[0, 37:38], atol=1e-3, rtol=1e-3)
 
 

@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from papagan.backends.capacity import choose_context, choose_pages
-from papagan.backends.torch.attention import Cache
+from papagan.backends.torch.attention import Cache, first_rows
 from papagan.backends.torch.calibration import Watched, to_int8
 from papagan.backends.torch.fused import FusedModel
 from papagan.backends.torch.int8 import int8_projection
 from papagan.backends.torch.projection import Projection, cpu_projection, has_fbgemm
 from papagan.backends.torch.runner import Runner
+from papagan.backends.torch.sampler import sample, to_device
 from papagan.checkpoint.folder import read_weights
 from papagan.devices import describe_device, has_bfloat16, pick_device
-from papagan.engine.backend import Limits, Span
+from papagan.engine.backend import Limits, Pending, Pick, Span, StepCost
 from papagan.engine.pages import PAGE, PageTable
 from papagan.engine.request import EngineInfo
 from papagan.errors import PapaganError
@@ -36,8 +37,11 @@ def pick_dtype(device: torch.device, name: str = "auto") -> torch.dtype:
 
 
 class TorchBackend:
+    @torch.inference_mode()
     def __init__(self, folder: Path, options: Options, tokenizer: Tokenizer) -> None:
         device = pick_device(options.device)
+        if options.adapters or options.quantize == "int4":
+            raise PapaganError("The torch back end runs neither --adapter nor --quantize int4.")
         if options.quantize and device.type != "cpu":
             raise PapaganError(f"--quantize int8 is for a CPU. Leave it out to run on {device}, or add --device cpu.")
         if options.quantize and options.dtype != "auto":
@@ -71,7 +75,8 @@ class TorchBackend:
             step_tokens,
             idle_tokens=pages * PAGE,
             runs_ahead=on_cuda,
-            draft_cost=(0.15 if on_cpu else 0.05) if options.drafts else 1.0,
+            drafts=options.drafts,
+            cost=StepCost(dear=0.15) if on_cpu else StepCost(64, 0.01, 0.01),
         )
         self.info = EngineInfo(
             backend="torch",
@@ -86,9 +91,24 @@ class TorchBackend:
             cache_tokens=pages * PAGE,
         )
 
-    def step(self, spans: Sequence[Span], tokens: Tensor | None = None) -> Tensor:
+    @torch.inference_mode()
+    def step(self, spans: Sequence[Span], picks: Sequence[Pick]) -> Pending:
         self.runner.cache.make_copies()
-        return self.runner.run(spans, tokens)
+        logits = self.runner.run(spans, [pick.row for pick in picks], self._tokens(spans))
+        # Rows past the tokenizer's last piece only pad the model's matrix.
+        self._sampled = sample(logits[:, : self.info.vocab_size].float(), picks)
+        return self._sampled
+
+    def _tokens(self, spans: Sequence[Span]) -> Tensor | None:
+        """The step's tokens, if some of them are still on the device."""
+        following = [(row, span.follows) for span, row in first_rows(spans) if span.follows is not None]
+        if not following:
+            return None
+        device = self.runner.cache.device
+        tokens = to_device([token for span in spans for token in span.tokens], device)
+        rows, picks = (to_device(part, device) for part in zip(*following, strict=True))
+        tokens[rows] = self._sampled.tokens[picks].clamp(min=0)
+        return tokens
 
     def fork(self, source: int, empty_slot: int, length: int) -> None:
         self.pages.share(source, empty_slot, length)

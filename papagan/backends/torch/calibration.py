@@ -46,7 +46,7 @@ def to_int8(model: FusedModel, tokenizer: Tokenizer, kind: type[Int8Projection])
     ids = [token for part in parts for token in part[:_TOKENS_EACH] if token < model.config.vocab_size]
     pages = PageTable(1, pages_for(len(ids)), len(ids))
     pages.reserve(0, 0, len(ids))
-    attention = TorchAttention(Cache(model.config, pages, torch.float32, torch.device("cpu")), [Span(0, 0, ids, 0)])
+    attention = TorchAttention(Cache(model.config, pages, torch.float32, torch.device("cpu")), [Span(0, 0, ids)])
     model.head(model.hidden(torch.tensor(ids), attention))
 
     @torch.inference_mode()

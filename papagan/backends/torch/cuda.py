@@ -46,7 +46,7 @@ def _probe(runner: Runner) -> Tensor:
     cuts = sorted({0, max(0, length - 3), length - 1, length})
     pages.reserve(0, 0, length)
     try:
-        spans = [Span(0, start, tokens[start:end], 1) for start, end in pairwise(cuts)]
-        return torch.cat([runner.run([span]).to(torch.float32, copy=True) for span in spans])
+        spans = [Span(0, start, tokens[start:end]) for start, end in pairwise(cuts)]
+        return torch.cat([runner.run([span], [len(span.tokens) - 1]).to(torch.float32, copy=True) for span in spans])
     finally:
         pages.truncate(0, 0)

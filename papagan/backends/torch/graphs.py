@@ -10,8 +10,8 @@ from papagan.backends.torch.attention import SHORT_SPAN, Cache
 from papagan.backends.torch.fused import FusedModel
 from papagan.backends.torch.launch import TOKEN, KernelAttention, KernelProjection, gathered_spans, make_plan
 from papagan.backends.torch.runner import Runner, wanted_rows
+from papagan.backends.torch.sampler import to_device
 from papagan.engine.backend import Span
-from papagan.engine.sampler import to_device
 
 SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 256)  # tokens in a step
 
@@ -48,16 +48,16 @@ class GraphRunner(Runner):
     def _step(self, plan: Tensor) -> Tensor:
         return self.model.head(self.model.hidden(plan[:, TOKEN], KernelAttention(self.cache, plan))).float()
 
-    def run(self, spans: Sequence[Span], tokens: Tensor | None = None) -> Tensor:
+    def run(self, spans: Sequence[Span], rows: Sequence[int], tokens: Tensor | None = None) -> Tensor:
         count = sum(len(span.tokens) for span in spans)
         size = next((size for size in SIZES if size >= count), None)
         if size is None:  # a large prefill: launches no longer matter, and long spans deserve tensor cores
             plan = to_device(make_plan(self.cache, spans, count, SHORT_SPAN), self.cache.device)
             attention = KernelAttention(self.cache, plan, gathered_spans(self.cache, spans, SHORT_SPAN))
             hidden = self.model.hidden(plan[:, TOKEN] if tokens is None else tokens, attention)
-            return self.logits(wanted_rows(hidden, spans))
+            return self.logits(wanted_rows(hidden, rows))
         plan = make_plan(self.cache, spans, size, size)
         self._plan[:size].copy_(plan.pin_memory() if self._plan.is_cuda else plan, non_blocking=True)
         if tokens is not None:
             self._plan[:count, TOKEN] = tokens
-        return wanted_rows(self._graphs[size]()[:count], spans)
+        return wanted_rows(self._graphs[size]()[:count], rows)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from papagan.backends.torch.attention import Cache, TorchAttention, first_rows
+from papagan.backends.torch.attention import Cache, TorchAttention
 from papagan.backends.torch.fused import FusedModel
+from papagan.backends.torch.sampler import to_device
 from papagan.engine.backend import Span
-from papagan.engine.sampler import to_device
 
 
 class Runner:
@@ -16,19 +16,17 @@ class Runner:
         self.model, self.cache = model, cache
         self.description = model.head.description
 
-    def run(self, spans: Sequence[Span], tokens: Tensor | None = None) -> Tensor:
+    def run(self, spans: Sequence[Span], rows: Sequence[int], tokens: Tensor | None = None) -> Tensor:
+        """The logits of `rows`. `tokens`, on the device, replaces those of the spans."""
         if tokens is None:
             tokens = torch.tensor([token for span in spans for token in span.tokens], device=self.cache.device)
-        return self.logits(wanted_rows(self.model.hidden(tokens, TorchAttention(self.cache, spans)), spans))
+        return self.logits(wanted_rows(self.model.hidden(tokens, TorchAttention(self.cache, spans)), rows))
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.model.head(hidden) if len(hidden) else hidden.new_empty(0, self.model.config.vocab_size)
 
 
-def wanted_rows(rows: Tensor, spans: Sequence[Span]) -> Tensor:
-    """Of one row for each token, those whose logits the spans ask for."""
-    if all(span.logits == len(span.tokens) for span in spans):
-        return rows
-    ends = [(first + len(span.tokens), span.logits) for span, first in first_rows(spans)]
-    wanted = torch.tensor([row for end, count in ends for row in range(end - count, end)], dtype=torch.long)
-    return rows.index_select(0, to_device(wanted, rows.device))
+def wanted_rows(every: Tensor, rows: Sequence[int]) -> Tensor:
+    if len(rows) == len(every):
+        return every
+    return every.index_select(0, to_device(torch.tensor(rows, dtype=torch.long), every.device))

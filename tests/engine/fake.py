@@ -2,20 +2,20 @@
 
 import random
 
-import torch
+import numpy as np
 
+from papagan.backends.sampler import sample
 from papagan.engine.backend import Limits
 from papagan.engine.pages import PAGE, PageTable
 from papagan.engine.request import EngineInfo
 
-VOCAB, CONTEXT = 300, 96
+VOCAB, CONTEXT = 512, 96
 
 
-def logits_after(tokens):
+def logits_after(tokens, adapter=0):
     """Mostly a walk round a short cycle, so that drafts often hit and sometimes miss."""
-    rng = random.Random(hash(tuple(tokens)))
-    logits = torch.full((VOCAB + 4,), -4.0)
-    logits[VOCAB:] = 50  # padding rows, which must never be picked
+    rng = random.Random(hash((adapter, *tokens)))
+    logits = np.full(VOCAB, -4.0, np.float32)
     logits[rng.randrange(100, 105)] = 4 + rng.random()
     logits[100 + (tokens[-1] + 1) % 5 if rng.random() < 0.9 else rng.choice([2, 101, 103])] = 7
     return logits
@@ -31,15 +31,16 @@ class FakeBackend:
         self.lengths = [0] * slots
         self.steps, self.steps_ahead, self.failures = [], 0, 0
 
-    def step(self, spans, tokens=None):
+    def step(self, spans, picks):
         if self.failures:
             self.failures -= 1
             raise RuntimeError("the device broke")
         self.steps.append(spans)
         assert 0 < sum(len(span.tokens) for span in spans) <= self.limits.step_tokens
-        if tokens is not None:
+        if any(span.follows is not None for span in spans):
+            assert self.limits.runs_ahead
             self.steps_ahead += 1
-            spans = [span._replace(tokens=[token]) for span, token in zip(spans, tokens.tolist(), strict=True)]
+            spans = [s if s.follows is None else s._replace(tokens=[int(self.last.tokens[s.follows])]) for s in spans]
         for source, target in self.pages.copies:
             self.memory[target] = list(self.memory[source])
         self.pages.copies.clear()
@@ -47,12 +48,19 @@ class FakeBackend:
             assert span.start == self.lengths[span.slot], "llama.cpp takes only consecutive positions"
             self.lengths[span.slot] = span.end
             for position, token in enumerate(span.tokens, span.start):
-                self.memory[self.pages.table[span.slot, position // PAGE]][position % PAGE] = token
+                self.memory[self.pages.table[span.slot, position // PAGE]][position % PAGE] = token, span.adapter
         rows = []
         for span in spans:
             held = [self.memory[self.pages.table[span.slot, p // PAGE]][p % PAGE] for p in range(span.end)]
-            rows += [logits_after(held[: end + 1]) for end in range(span.end - span.logits, span.end)]
-        return torch.stack(rows) if rows else torch.empty(0, VOCAB)
+            rows += [(held[: end + 1], span.adapter) for end in range(span.start, span.end)]
+        assert [pick.row for pick in picks] == sorted({pick.row for pick in picks})
+        logits = np.array([self.logits(*rows[pick.row]) for pick in picks], np.float32).reshape(-1, VOCAB)
+        self.last = sample(logits, picks)
+        return self.last
+
+    def logits(self, held, adapter):
+        assert {each for _, each in held} == {adapter}, "a prefix of another adapter was reused"
+        return logits_after([token for token, _ in held], adapter)
 
     def fork(self, source, empty_slot, length):
         assert self.limits.rewinds and self.lengths[empty_slot] == 0 and length <= self.lengths[source]

@@ -1,4 +1,4 @@
-"""The sampler against transformers' own processors; penalties, stop strings and schemas."""
+"""Logits processors, stop strings and schemas."""
 
 import json
 
@@ -10,58 +10,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import papagan
-from papagan.engine.penalties import Dry, PresenceAndFrequency, Repetition
-from papagan.engine.sampler import sample
+from papagan.backends.sampler import processed
+from papagan.engine.backend import Pick
+from papagan.engine.processors import Dry, PresenceAndFrequency, Repetition
 from papagan.engine.stopping import StopFilter
 from papagan.errors import RequestError
 from papagan.sampling import Sampling
 from tests import tiny
 
 LOGITS = 3 * torch.randn(1, 700, generator=torch.Generator().manual_seed(0))
-SETTINGS = [
-    Sampling(),
-    Sampling(temperature=0.7, top_k=40),
-    Sampling(top_p=0.8),
-    Sampling(temperature=5, top_p=0.95),
-    Sampling(min_p=0.05),
-    Sampling(temperature=1.5, top_k=100, top_p=0.9, min_p=0.02),
-]
 
 
-@pytest.mark.parametrize("settings", SETTINGS)
-def test_the_distribution_is_transformers(settings):
-    steps = [hf.TemperatureLogitsWarper(float(settings.temperature)), hf.TopKLogitsWarper(settings.top_k or 700)]
-    steps += [hf.TopPLogitsWarper(settings.top_p), hf.MinPLogitsWarper(settings.min_p)]
-    expected = hf.LogitsProcessorList(steps)(None, LOGITS.clone()).softmax(-1)[0]
-    count = 2000  # evenly spread draws, so each share is right to within one of them
-    tokens = sample(LOGITS.expand(count, -1), [settings] * count, [n / count for n in range(count)]).tokens
-    torch.testing.assert_close(tokens.bincount(minlength=700) / count, expected, atol=1.1 / count, rtol=0)
-    assert expected[tokens].min() > 0
-
-
-def test_a_rows_token_does_not_depend_on_its_batch():
-    settings, draws = SETTINGS * 3, [n / 18 for n in range(18)]
-    alone = [sample(LOGITS, [each], [draw]).read()[0] for each, draw in zip(settings, draws, strict=True)]
-    assert sample(LOGITS.expand(18, -1), settings, draws).read() == alone
-
-
-@pytest.mark.parametrize("extreme", [{"temperature": 1e-30}, {"temperature": 1e-3}, {"top_p": 0}, {"min_p": 1}])
-@pytest.mark.parametrize("draw", [0, 1 - 1e-16])
-def test_extreme_settings_keep_the_likeliest(extreme, draw):
-    assert sample(LOGITS, [Sampling(**extreme)], [draw]).read() == [LOGITS.argmax()]
-
-
-def after(rule, output, logits):
-    for token in output:
-        rule.observe(token)
-    rule.apply(logits := logits.clone())
-    return logits
+def after(processor, output, logits):
+    """The logits as the sampler sees them, after a draft that was taken back."""
+    for token in [*output, 1, 0]:
+        processor.push(token)
+    processor.pop(0)
+    processor.pop(1)
+    pick = Pick(0)
+    processor.apply(pick)
+    return torch.from_numpy(processed(logits.numpy(), pick))
 
 
 def test_penalties_follow_their_definitions():
     expected = hf.RepetitionPenaltyLogitsProcessor(1.3)(torch.tensor([[0, 1, 2, 3, 3]]), LOGITS.clone())[0]
-    torch.testing.assert_close(after(Repetition(1.3, [0, 1]), [2, 3, 3], LOGITS[0]), expected)
-    assert after(PresenceAndFrequency(0.5, 0.25), [1, 1, 2], torch.zeros(4)).tolist() == [0, -1, -0.75, 0]
+    torch.testing.assert_close(after(Repetition(1.3, [0, 1], 9), [2, 3, 3], LOGITS[0]), expected)
+    assert after(PresenceAndFrequency(0.5, 0.25, 9), [1, 1, 2], torch.zeros(4)).tolist() == [0, -1, -0.75, 0]
 
 
 def dry(prompt, output):
@@ -81,16 +55,30 @@ def test_dry_lets_a_name_be_copied_again_but_not_a_loop():
     assert dry("abc", "abc" * 10) != {}
 
 
+def passed(stops, text):
+    stops.push(text)
+    return stops.take(last=stops.matched is not None)
+
+
 @given(st.lists(st.text("ab\n", max_size=3), max_size=8), st.lists(st.text("ab\n", min_size=1, max_size=4), max_size=3))
 def test_a_stop_string_ends_the_text_however_it_is_cut(chunks, stops):
     whole, streamed = "".join(chunks), StopFilter(stops)
     matches = [(n, n - len(stop)) for n in range(len(whole) + 1) for stop in stops if whole[:n].endswith(stop)]
-    assert "".join(map(streamed.push, chunks)) + streamed.flush() == (whole[: min(matches)[1]] if matches else whole)
+    assert "".join(passed(streamed, chunk) for chunk in chunks) + streamed.take(last=True) == (
+        whole[: min(matches)[1]] if matches else whole
+    )
 
 
 def test_only_a_possible_stop_is_held_back():
     streamed = StopFilter(["\nSoru:"])
-    assert [streamed.push(piece) for piece in ("a\n", "So", "n", "\nSo", "ru", ":")] == ["a", "", "\nSon", "", "", ""]
+    assert [passed(streamed, piece) for piece in ("a\n", "So", "n", "\nSo", "ru", ":")] == [
+        "a",
+        "",
+        "\nSon",
+        "",
+        "",
+        "",
+    ]
 
 
 SCHEMA = {

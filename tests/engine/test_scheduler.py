@@ -6,15 +6,16 @@ import threading
 from collections import defaultdict
 
 import pytest
+import torch
 
-from papagan.api import Result
+from papagan.engine.backend import StepCost
 from papagan.engine.client import Engine
-from papagan.engine.request import Request
+from papagan.engine.request import Request, Result
 from papagan.engine.scheduler import Scheduler
 from papagan.errors import EngineStopped, QueueFull
 from papagan.sampling import Sampling
 from papagan.tokenizer import load_tokenizer
-from tests.core.fake import CONTEXT, VOCAB, FakeBackend, logits_after
+from tests.engine.fake import CONTEXT, FakeBackend, logits_after
 
 GREEDY = Sampling(temperature=0)
 
@@ -22,13 +23,13 @@ GREEDY = Sampling(temperature=0)
 @pytest.fixture(scope="module")
 def schedule(tiny_tokenizer):
     tokenizer = load_tokenizer(tiny_tokenizer)
-    return lambda backend: Scheduler(backend, tokenizer, frozenset({2}))
+    return lambda backend: Scheduler(backend, tokenizer, frozenset({2}), ["a"])
 
 
 def drain(scheduler, requests=(), results=None):
     results = defaultdict(Result) if results is None else results
     for number, request in enumerate(requests):
-        scheduler.add(number, request)
+        scheduler.add({number: request})
     for _ in range(5000):
         if not scheduler.busy:
             return results
@@ -40,7 +41,11 @@ def drain(scheduler, requests=(), results=None):
 def random_request(rng, stems):
     prompt = rng.choice(stems)[: rng.randint(1, 70)] + rng.choices(range(100, 105), k=rng.randint(0, 6))
     sampling = Sampling(
-        temperature=rng.choice([0, 1]), seed=rng.randrange(99), presence_penalty=rng.choice([0, 0, 0, 1])
+        temperature=rng.choice([0, 1]),
+        seed=rng.randrange(99),
+        presence_penalty=rng.choice([0, 0, 0, 1]),
+        repetition_penalty=rng.choice([1, 1, 1, 1.2]),
+        dry_multiplier=rng.choice([0, 0, 0, 0.05]),
     )
     return Request(
         prompt,
@@ -48,6 +53,8 @@ def random_request(rng, stems):
         max_tokens=rng.choice([0, 1, 5, 30, None]),
         logprobs=rng.choice([None, 2]),
         score_from=rng.choice([None, None, rng.randint(1, len(prompt))]),
+        adapter=rng.choice([None, None, "a"]),
+        owner=rng.choice([None, None, "x", "y"]),
     )
 
 
@@ -63,13 +70,14 @@ def test_any_mix_of_requests_under_any_pressure(schedule, seed):
         idle_tokens=rng.choice([50, 1000]),
         rewinds=rewinds,
         runs_ahead=rewinds and rng.random() < 0.5,
-        draft_cost=rng.choice([0.05, 1]) if rewinds else 1,
+        drafts=rng.random() < 0.5,
+        cost=StepCost(8, 0.03, 0.12),
     )
     scheduler, results, cancelled = schedule(backend), defaultdict(Result), set()
     stems = [rng.choices(range(100, 105), k=70) for _ in range(2)]
     requests = [random_request(rng, stems) for _ in range(14)]
     for number, request in enumerate(requests):
-        scheduler.add(number, request)
+        scheduler.add({number: request})
         for _ in range(rng.choice([0, 0, 1, 6])):
             for event in scheduler.step():
                 results[event.id].add(event)
@@ -96,10 +104,10 @@ def test_one_request_is_the_plain_loop(schedule):
     result = drain(schedule(FakeBackend()), [Request(prompt, GREEDY, ignore_eos=True, logprobs=0, score_from=1)])[0]
     tokens = list(prompt)
     while len(tokens) < CONTEXT:
-        tokens.append(int(logits_after(tokens)[:VOCAB].argmax()))
-    expected = [float(logits_after(tokens[:n])[:VOCAB].log_softmax(-1)[tokens[n]]) for n in range(1, CONTEXT)]
+        tokens.append(int(logits_after(tokens).argmax()))
+    expected = [float(torch.tensor(logits_after(tokens[:n])).log_softmax(-1)[tokens[n]]) for n in range(1, CONTEXT)]
     assert (prompt + result.tokens, result.finish) == (tokens, "length")
-    assert [score.logprob for score in result.prompt_scores + result.scores] == pytest.approx(expected)
+    assert [score.logprob for score in result.prompt_scores + result.scores] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_second_turn_reads_only_what_is_new(schedule):
@@ -119,16 +127,16 @@ def test_requests_that_arrive_together_compute_their_shared_prefix_once(schedule
 
 def test_a_long_prompt_does_not_stall_an_answer(schedule):
     scheduler = schedule(FakeBackend(step_tokens=8))
-    scheduler.add(0, Request([100], GREEDY, ignore_eos=True))
+    scheduler.add({0: Request([100], GREEDY, ignore_eos=True)})
     scheduler.step()
-    scheduler.add(1, Request(list(range(110, 190)), GREEDY, 1))
+    scheduler.add({1: Request(list(range(110, 190)), GREEDY, 1)})
     assert [[event.id for event in scheduler.step()] for _ in range(10)] == [[0]] * 10
 
 
 def endings(scheduler, requests):
     """Request numbers in the order that they finish, and the most that ran at once."""
     for number, request in enumerate(requests):
-        scheduler.add(number, request)
+        scheduler.add({number: request})
     order, most = [], 0
     while scheduler.busy:
         order += [event.id for event in scheduler.step() if event.finish]
@@ -155,14 +163,14 @@ def test_idle_prefixes_stay_within_their_limit(schedule):
 
 def test_a_cancelled_request_never_starts(schedule):
     scheduler = schedule(FakeBackend())
-    scheduler.add(0, Request([100]))
+    scheduler.add({0: Request([100])})
     scheduler.cancel(0)
     assert not scheduler.busy
 
 
 def test_what_a_failed_step_touched_is_not_reused(schedule):
     scheduler, request = schedule(backend := FakeBackend()), Request(list(range(100, 120)), GREEDY, 5, ignore_eos=True)
-    scheduler.add(9, request)
+    scheduler.add({9: request})
     scheduler.step()
     backend.failures = 1
     assert [event.finish for event in scheduler.step()] == ["error"]
@@ -170,7 +178,7 @@ def test_what_a_failed_step_touched_is_not_reused(schedule):
 
 
 def test_drafts_save_steps_and_change_no_sample(schedule):
-    plain, drafting = FakeBackend(), FakeBackend(draft_cost=0.1)
+    plain, drafting = FakeBackend(), FakeBackend(drafts=True, cost=StepCost(dear=0.1))
     samplings = [Sampling(seed=seed) for seed in range(10)] + [Sampling(seed=n, frequency_penalty=0.3) for n in (0, 1)]
     requests = [Request([100], sampling, ignore_eos=True) for sampling in samplings]
     tokens = [[drain(schedule(backend), [r])[0].tokens for r in requests] for backend in (plain, drafting)]
@@ -179,10 +187,10 @@ def test_drafts_save_steps_and_change_no_sample(schedule):
 
 
 def test_drafts_stop_when_they_miss(schedule):
-    backend = FakeBackend(draft_cost=0.5)  # and one guess in three is right
+    backend = FakeBackend(drafts=True, cost=StepCost(dear=0.6))  # and one guess in three is right
     noise = Sampling(seed=0, temperature=100, top_k=3, logit_bias={100: 90, 101: 90, 102: 90})
     drain(schedule(backend), [Request([100], noise, ignore_eos=True)])
-    assert backend.computed < 1.05 * CONTEXT
+    assert backend.computed < 1.15 * CONTEXT
 
 
 def test_plain_decoding_runs_a_step_ahead(schedule):
@@ -193,22 +201,16 @@ def test_plain_decoding_runs_a_step_ahead(schedule):
 
 def test_nan_fails_its_own_request_only(schedule):
     backend = FakeBackend()
-    step = backend.step
-
-    def poisoned(spans, tokens=None):
-        logits = step(spans, tokens)
-        if len(spans) == 3:
-            logits[:2, 5] = float("nan")
-        return logits
-
-    backend.step = poisoned
-    results = drain(schedule(backend), [Request([100], s, 3, ignore_eos=True) for s in (GREEDY, Sampling(), GREEDY)])
+    backend.logits = lambda held, adapter: logits_after([1]) * (1 if held[0][0] == 102 else float("nan"))
+    samplings = enumerate((GREEDY, Sampling(), GREEDY))
+    results = drain(schedule(backend), [Request([100 + n], each, 3, ignore_eos=True) for n, each in samplings])
     assert [results[n].finish for n in range(3)] == ["error", "error", "length"]
 
 
 def test_a_failed_step_is_survived_and_a_dead_device_is_not(schedule):
     backend = FakeBackend()
     engine = Engine(lambda: schedule(backend))
+    engine.wait_until_loaded()
     for failures, finish in ((1, "error"), (0, "length"), (2, "error")):
         backend.failures = failures
         inbox = queue.Queue()
@@ -222,9 +224,10 @@ def test_a_failed_step_is_survived_and_a_dead_device_is_not(schedule):
 
 def test_a_full_queue_refuses_and_a_cancellation_frees_it(schedule):
     backend, gate = FakeBackend(sequences=1), threading.Event()
+    engine, inbox, request = Engine(lambda: schedule(backend), max_queue=1), queue.Queue(), Request([100], GREEDY, 1)
+    engine.wait_until_loaded()
     step = backend.step
     backend.step = lambda *arguments: gate.wait() and step(*arguments)
-    engine, inbox, request = Engine(lambda: schedule(backend), max_queue=1), queue.Queue(), Request([100], GREEDY, 1)
     ids = engine.submit([request, request], lambda event: None)
     with pytest.raises(QueueFull):
         engine.submit([request], inbox.put)

@@ -1,0 +1,175 @@
+"""The tokens that a constraint allows next, computed on threads beside the model's steps.
+
+llguidance releases the interpreter while it works. A grammar that turns out slow moves to a thread that only slow
+ones use, and fails once it has spent its budget, so it holds up no request but its own.
+"""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer
+from numpy.typing import NDArray
+
+from papagan.engine.constraint import Constraint
+from papagan.engine.grammar import LIMITS, NAMES, cannot_enforce, grammar_text, grammar_vocabulary
+from papagan.errors import RequestError
+from papagan.tokenizer import Tokenizer
+
+# In seconds of a thread's own processor time, which a busy machine does not stretch.
+_SLOW_MASK = 0.01
+BUDGET = 5.0  # for all the choices of a request together
+_BUDGET_PER_TOKEN = 0.005
+
+_LONGEST_FORCED = 12  # tokens
+_LONGEST_TOKEN = 32  # bytes; a mask with more tokens than this is taken to leave a choice
+
+
+class Mask(NamedTuple):
+    allowed: NDArray[np.uint32]
+    forced: int | None  # the only token allowed
+
+
+class MaskThreads:
+    def __init__(self, tokenizer: Tokenizer, end_ids: frozenset[int]) -> None:
+        self.tokenizer, self._end_ids = tokenizer, end_ids
+        self.compiling = ThreadPoolExecutor(2, "papagan-grammar")
+        self.fast = ThreadPoolExecutor(2, "papagan-mask")
+        self.slow = ThreadPoolExecutor(1, "papagan-slow-mask")
+        self.changed = threading.Event()
+
+    @cached_property
+    def vocabulary(self) -> LLTokenizer:
+        return grammar_vocabulary(self.tokenizer, self._end_ids)
+
+    def wait(self, matchers: Sequence["Matcher"], seconds: float) -> None:
+        """Until all are ready, or for this long."""
+        deadline = time.monotonic() + seconds
+        while True:
+            self.changed.clear()
+            if all(matcher.ready for matcher in matchers) or not self.changed.wait(deadline - time.monotonic()):
+                return
+
+    def close(self) -> None:
+        for pool in (self.compiling, self.fast, self.slow):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Grammar:
+    """A constraint, compiled once for all the choices of a request."""
+
+    def __init__(self, constraint: Constraint, threads: MaskThreads) -> None:
+        self.threads = threads
+        self.start: tuple[LLMatcher, list[Mask]] | None = None
+        self.error: Exception | None = None
+        self.slow = False
+        self.users = 0  # matchers that are open
+        self._constraint = constraint
+        self._budget = BUDGET
+
+    def compile(self) -> None:
+        try:
+            if self.users:
+                matcher = LLMatcher(self.threads.vocabulary, grammar_text(self._constraint), log_level=0, limits=LIMITS)
+                if matcher.is_error():
+                    raise cannot_enforce(self._constraint, matcher.get_error())
+                self.start = matcher, self.masks_after(matcher, [])
+        except Exception as error:
+            self.error = error
+        self.threads.changed.set()
+
+    def masks_after(self, matcher: LLMatcher, tokens: list[int]) -> list[Mask]:
+        """The next token's mask, then those after each token that is forced. There are none once the text is whole."""
+        started = time.thread_time()
+        matcher.consume_tokens(tokens)
+        masks: list[Mask] = []
+        ahead = 0
+        while not matcher.is_stopped():
+            masks.append(self._narrowed(matcher.compute_bitmask()))
+            forced = masks[-1].forced
+            if forced is None or ahead == _LONGEST_FORCED or time.thread_time() - started > _SLOW_MASK:
+                break
+            matcher.consume_token(forced)
+            ahead += 1
+        if ahead:
+            matcher.rollback(ahead)
+        name = NAMES[self._constraint.kind]
+        if matcher.is_error():
+            raise RequestError(f"The {name} could not be followed: {matcher.get_error()[:500]}", "constraint")
+        spent = time.thread_time() - started
+        self.slow = spent > _SLOW_MASK
+        self._budget += _BUDGET_PER_TOKEN * len(tokens) - spent
+        if self._budget < 0:
+            raise RequestError(f"The {name} takes too long to follow. Simplify it.", "constraint")
+        return masks
+
+    def _narrowed(self, bits: bytes) -> Mask:
+        """Where all the allowed tokens begin the same text, only the longest stays, so fixed text takes few steps."""
+        allowed = np.frombuffer(bits, np.uint32).copy()
+        if np.count_nonzero(allowed) > _LONGEST_TOKEN:
+            return Mask(allowed, None)
+        token_bytes = self.threads.tokenizer.token_bytes
+        words = np.flatnonzero(allowed)
+        places = np.flatnonzero(np.unpackbits(allowed[words].view(np.uint8), bitorder="little"))
+        tokens = (words[places // 32] * 32 + places % 32).tolist()
+        # Among equals the highest id wins: a byte's fallback token comes before the piece that spells it.
+        longest = max(reversed(tokens), key=lambda token: len(token_bytes[token]), default=None)
+        if longest is None:
+            return Mask(allowed, None)
+        if not all(token_bytes[token] and token_bytes[longest].startswith(token_bytes[token]) for token in tokens):
+            return Mask(allowed, None)
+        allowed[:] = 0
+        allowed[longest // 32] = 1 << longest % 32
+        return Mask(allowed, longest)
+
+
+class Matcher:
+    """Where one sequence stands in its grammar."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        self.grammar = grammar
+        self._matcher: LLMatcher | None = None  # copied only when the sequence has begun
+        self._masks: list[Mask] | None = None
+        self._working = False
+        self._closed = False
+        grammar.users += 1
+        if grammar.users == 1:
+            grammar.threads.compiling.submit(grammar.compile)
+
+    @property
+    def ready(self) -> bool:
+        return self.grammar.error is not None or (self.grammar.start is not None and not self._working)
+
+    @property
+    def masks(self) -> list[Mask]:
+        """Once ready; see `Grammar.masks_after`."""
+        assert self.grammar.start is not None
+        return self.grammar.start[1] if self._masks is None else self._masks
+
+    def advance(self, tokens: list[int]) -> None:
+        self._working = True
+        self.grammar.threads.fast.submit(self._advance, tokens, False)
+
+    def close(self) -> None:
+        """Work that has not begun is dropped."""
+        self._closed = True
+        self.grammar.users -= 1
+
+    def _advance(self, tokens: list[int], on_slow_thread: bool) -> None:
+        grammar = self.grammar
+        if self._closed or grammar.error is not None or grammar.start is None:
+            return
+        if grammar.slow and not on_slow_thread:
+            grammar.threads.slow.submit(self._advance, tokens, True)
+            return
+        try:
+            self._matcher = self._matcher or grammar.start[0].deep_copy()
+            self._masks = grammar.masks_after(self._matcher, tokens)
+        except Exception as error:
+            grammar.error = error
+        self._working = False
+        grammar.threads.changed.set()
