@@ -1,41 +1,259 @@
-"""Messages to token ids and a loss mask: the only place that knows what a conversation looks like to a model."""
+"""Messages to token ids, for serving and for training: the only place that knows how a model reads a conversation."""
 
 import json
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from datetime import datetime
-from typing import Any, NoReturn
-
-import jinja2
-from jinja2.ext import Extension
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby, pairwise
+from typing import Any
 
 from papagan.errors import PapaganError, RequestError
-from papagan.text.messages import Message
-from papagan.tokenizer import Tokenizer, clean_text, common_prefix
+from papagan.text import tool_prompt
+from papagan.text.dialect import ANSWER, CallFields, Dialect, after_head, check_kwargs, tool_dicts
+from papagan.text.messages import Message, Tool
+from papagan.text.sandbox import Guard, Sandbox
+from papagan.tokenizer import Tokenizer
+from papagan.tokenizer.base import Markers
 
 USER_ID = 17
 ASSISTANT_ID = 18
+_CONTINUE = "PapaganContinuesHere "
+
+Kwargs = Mapping[str, Any] | None
 
 
-class ChatTemplate(ABC):
-    source: str  # Jinja that gives other programs the same prompt
+@dataclass
+class Example:
+    """A conversation to learn from, up to the end token of its last learnt answer."""
 
-    @abstractmethod
-    def prompt(self, messages: Sequence[Message]) -> list[int]:
-        """The ids after which the model writes its next answer."""
-
-    @abstractmethod
-    def example(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
-        """A whole conversation for training. The mask is true on the answers' tokens and their end tokens."""
+    ids: list[int]
+    weights: list[float]  # of the answer that each token belongs to; 0 outside answers
+    answers: int = 0
+    lost_reasoning: int = 0  # how many of the answers had reasoning that the template has no place for
 
 
-def template_from_source(source: str, tokenizer: Tokenizer, end_ids: Iterable[int] = ()) -> ChatTemplate:
+def template_from_source(
+    source: str, tokenizer: Tokenizer, end_ids: Iterable[int] = (), tool_source: str | None = None
+) -> "ChatTemplate":
     if source.startswith(PapaganTemplate.SIGNATURE):
-        return PapaganTemplate(tokenizer)
-    return JinjaTemplate(source, tokenizer, end_ids)
+        return PapaganTemplate(tokenizer, tools=tool_prompt.SIGNATURE in source)
+    return ChatTemplate(source, tokenizer, end_ids, tool_source)
+
+
+class ChatTemplate:
+    """A Jinja template, sandboxed. Only the markers that the template itself writes become tokens.
+
+    `tool_source` is the template that a model has for conversations with tools, if it has a second one.
+    """
+
+    may_know_tools = True
+
+    def __init__(
+        self, source: str, tokenizer: Tokenizer, end_ids: Iterable[int] = (), tool_source: str | None = None
+    ) -> None:
+        self.source = source
+        self.tokenizer = tokenizer
+        self._tool_source = tool_source
+        self._model_ends = {*end_ids, tokenizer.eos_id} - {None}
+        # The tokenizer finds added tokens in any text, so those that the template uses need care when they are typed.
+        named = tokenizer.special_tokens.values()
+        used = (piece for piece in tokenizer.added if piece in named or piece in source)
+        self._added = Markers({piece: tokenizer.added[piece] for piece in used if _is_marker(piece)})
+        self._markers = Markers(tokenizer.control | self._added.ids)
+        self._typed_added = re.compile(f"(?={self._added.pattern.pattern})")
+        self._guard = Guard(self._markers.ids)
+        self._sandbox = Sandbox(source, self._guard, {"bos_token": "", "eos_token": ""} | tokenizer.special_tokens)
+        self.dialect = Dialect(source, self._probe, self._markers, self._model_ends)
+
+    def prompt(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[Tool] = (),
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        kwargs: Kwargs = None,
+    ) -> list[int]:
+        """The ids after which the model writes its next answer."""
+        template = self.for_conversation(messages, tools)
+        if continue_final_message:
+            return template.encode(template.render_open(messages, tools, kwargs))
+        return template.encode(template.render(messages, tools, kwargs, add_generation_prompt))
+
+    def examples(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        *,
+        kwargs: Kwargs = None,
+        limit: int | None = None,
+    ) -> list[Example]:
+        """Each answer with a weight, after the very prompt that would be served for it.
+
+        Answers share an example as long as the template leaves the earlier turns as they were written. Those that
+        would end past `limit` tokens are left out.
+        """
+        examples: list[Example] = []
+        text = end = ""  # of the last example, if a later prompt can go on from its ids
+        for n, message in enumerate(messages):
+            if message.role != "assistant" or not message.weight:
+                continue
+            template = self.for_conversation(messages[: n + 1], tools)
+            prompt = template.render(messages[:n], tools, kwargs, True)
+            example, known = Example([], []), 0
+            if text and prompt.startswith(text):
+                example, known = examples[-1], len(text) - len(end)
+            answer, end, lost = template._answer(prompt, messages[:n], message, tools, kwargs)
+            text = prompt + answer + end
+            prompt_ids, ids = template.encode(prompt[known:]), template.encode(text[known:])
+            answer_ids = ids[len(prompt_ids) :]
+            if ids[: len(prompt_ids)] != prompt_ids:  # in the history, a token spans the joint
+                text, answer_ids = "", template._encode_parts(["", *template._parts(answer + end)])
+            prompt_ids = prompt_ids[1:] if example.ids else prompt_ids  # the last answer's end token is there already
+            if limit is not None and len(example.ids) + len(prompt_ids) + len(answer_ids) > limit:
+                break
+            if not example.ids:
+                examples.append(example)
+            example.ids += prompt_ids + answer_ids
+            example.weights += [0.0] * len(prompt_ids) + [float(message.weight)] * len(answer_ids)
+            example.answers += 1
+            example.lost_reasoning += lost
+        return examples
+
+    def example(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
+        examples = self.examples(messages)
+        return (examples[-1].ids, [weight > 0 for weight in examples[-1].weights]) if examples else ([], [])
+
+    @property
+    def end_ids(self) -> frozenset[int]:
+        """The token with which the template ends an answer, if it has one."""
+        closing = self.dialect.closing
+        return frozenset() if closing is None else frozenset([self._markers.ids[closing]])
+
+    @cached_property
+    def reply_control_tokens(self) -> list[str]:
+        """The control tokens by which the model marks its reasoning and calls."""
+        calls = self._with_tools.dialect.calls if self._tool_source else self.dialect.calls
+        text = "".join(self._reasoning_markers) + (calls or tool_prompt.BUILT_IN).text
+        return [piece for piece in self._markers.pattern.findall(text) if piece in self.tokenizer.control]
+
+    def with_tools(self) -> "ChatTemplate":
+        """The template to save with a model that is tuned on tools: this one if it shows them, else one that does."""
+        return self if self._tool_source else self._with_tools
+
+    def for_conversation(self, messages: Sequence[Message], tools: Sequence[Tool]) -> "ChatTemplate":
+        """The template that shows all of this conversation."""
+        has_calls = any(message.tool_calls or message.role == "tool" for message in messages)
+        if tools:
+            return self._with_tools
+        return self._with_preamble if has_calls and self.dialect.call_fields is None else self
+
+    @cached_property
+    def _with_tools(self) -> "ChatTemplate":
+        if self._tool_source:
+            return ChatTemplate(self._tool_source, self.tokenizer, self._model_ends)._with_tools
+        return self if self.dialect.shows_tools and self.dialect.calls else self._with_preamble
+
+    @cached_property
+    def _with_preamble(self) -> "ChatTemplate":
+        preamble = tool_prompt.tool_preamble(self.source, self.dialect, "en")
+        return ChatTemplate(preamble + self.source, self.tokenizer, self._model_ends)
+
+    def render(self, messages: Sequence[Message], tools: Sequence[Tool], kwargs: Kwargs, ask: bool) -> str:
+        """The conversation as text for `encode`, with typed markers hidden. `ask` adds the generation prompt."""
+        check_kwargs(kwargs or {})
+        has_calls = any(message.tool_calls for message in messages)
+        fields = (self.dialect.call_fields if has_calls else None) or CallFields()
+        variables = {"documents": None, **(kwargs or {}), "tools": tool_dicts(tools), "add_generation_prompt": ask}
+        variables["messages"] = fields.dicts(self.dialect.arrange(messages))
+        try:
+            variables = self._guard.hide_all(variables)
+        except RecursionError:
+            raise RequestError("The tools, calls or template arguments are nested too deeply.", "messages") from None
+        for message in variables["messages"]:
+            # What the model wrote as markers, it reads as markers.
+            if message["role"] == "assistant" and message["content"]:
+                for marker in self._answer_markers:
+                    message["content"] = message["content"].replace(self._guard.hide(marker), marker)
+        return self._sandbox.render(variables)
+
+    def render_open(self, messages: Sequence[Message], tools: Sequence[Tool], kwargs: Kwargs) -> str:
+        """As `render`, up to the end of the last message's text."""
+        if not messages or messages[-1].tool_calls:
+            raise RequestError("There is no final text to continue.", "continue_final_message")
+        last = replace(messages[-1], content=messages[-1].content + _CONTINUE)
+        text, found, rest = self.render([*messages[:-1], last], tools, kwargs, False).rpartition(_CONTINUE.strip())
+        if not found:
+            raise RequestError("The model's chat template leaves the final message out.", "continue_final_message")
+        return text if rest.startswith(" ") else text.rstrip()  # as the template trims
+
+    def encode(self, text: str) -> list[int]:
+        return self._encode_parts(list(self._parts(text)))
+
+    def _encode_parts(self, parts: list[str | int]) -> list[int]:
+        return self.tokenizer.encode_parts(parts)
+
+    def _parts(self, text: str) -> Iterator[str | int]:
+        for part in self._markers.split(text):
+            if isinstance(part, int):
+                yield part
+                continue
+            # A cut after its first character keeps the tokenizer from matching a typed marker.
+            plain = self._guard.reveal(part)
+            cuts = [0, *(typed.start() + 1 for typed in self._typed_added.finditer(plain)), len(plain)]
+            yield from (plain[start:end] for start, end in pairwise(cuts))
+
+    def _answer(
+        self, prompt: str, before: Sequence[Message], message: Message, tools: Sequence[Tool], kwargs: Kwargs
+    ) -> tuple[str, str, bool]:
+        """What the model is to write after `prompt`, its end token, and whether its reasoning is lost."""
+        reasoning, thought, content = self.dialect.reasoning, message.reasoning.strip(), message.content
+        if reasoning and not thought and reasoning.end in content:
+            thought, _, content = content.partition(reasoning.end)
+            thought, content = thought.replace(reasoning.start, "").strip(), content.lstrip()
+        thought = self._guard.hide_all(thought)
+        state = reasoning.state_after(prompt) if reasoning else "closed"
+        whole = self.render([*before, message], tools, kwargs, False)
+        answer, lost = whole[len(prompt) :], False
+        if not whole.startswith(prompt) or (thought and answer.count(thought) <= content.count(thought)):
+            # The template writes a past answer otherwise than the model is asked for it.
+            head = self.render([*before, ANSWER], tools, kwargs, False).rpartition(ANSWER.content)[0]
+            bare = replace(message, content=content, reasoning="")
+            answer = after_head(head, self.render([*before, bare], tools, kwargs, False))
+            if reasoning and (state == "open" or (state == "possible" and thought)):
+                opening = "" if state == "open" else f"{reasoning.start}\n"
+                answer = f"{opening}{thought}\n{reasoning.end}\n\n{answer.lstrip()}"
+            lost = bool(thought) and state == "closed"
+        answer, end = self.dialect.up_to_end(answer)
+        if content.strip() and not answer.strip():
+            raise RequestError("The chat template leaves the answers out.", "messages")
+        end = end or self.dialect.closing or self.tokenizer.special_tokens.get("eos_token")
+        if end not in self._markers.ids:
+            raise RequestError("Neither the chat template nor the tokenizer has a token to end an answer.", "messages")
+        return answer, end, lost
+
+    @property
+    def _reasoning_markers(self) -> list[str]:
+        reasoning = self.dialect.reasoning
+        return [reasoning.start, reasoning.end] if reasoning else []
+
+    @cached_property
+    def _answer_markers(self) -> list[str]:
+        calls = self.dialect.calls
+        return self._reasoning_markers + (self._added.pattern.findall(calls.text) if calls else [])
+
+    def _probe(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None, ask: bool) -> str:
+        variables = {"messages": messages, "tools": tools, "documents": None, "add_generation_prompt": ask}
+        return self._guard.reveal(self._sandbox.render(variables))
+
+
+JinjaTemplate = ChatTemplate
+
+
+def _is_marker(piece: str) -> bool:
+    """Vocabularies also add runs of spaces and plain words."""
+    return len(piece.strip()) > 1 and not piece.strip().isalnum()
 
 
 class PapaganTemplate(ChatTemplate):
@@ -43,17 +261,16 @@ class PapaganTemplate(ChatTemplate):
 
     SIGNATURE = "{#- papagan turn template, version 1 -#}"
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, *, tools: bool = False) -> None:
         if tokenizer.bos_id is None or tokenizer.eos_id is None or tokenizer.vocab_size <= ASSISTANT_ID:
             raise PapaganError("Papağan's template needs a tokenizer with BOS, EOS and role pieces at ids 17 and 18.")
-        self._tokenizer, self._bos, self._eos = tokenizer, tokenizer.bos_id, tokenizer.eos_id
-        self._roles = {tokenizer.pieces[token]: token for token in (USER_ID, ASSISTANT_ID)}
-        if any(piece not in tokenizer.control and piece not in tokenizer.added for piece in self._roles):
+        roles = [tokenizer.pieces[USER_ID], tokenizer.pieces[ASSISTANT_ID]]
+        if any(piece not in tokenizer.control and piece not in tokenizer.added for piece in roles):
             raise PapaganError(
-                f"Papağan's template needs role pieces at ids 17 and 18, but here they are text: {list(self._roles)}."
+                f"Papağan's template needs role pieces at ids 17 and 18, but here they are text: {roles}."
             )
-        user, assistant = (json.dumps(piece, ensure_ascii=False) for piece in self._roles)
-        self.source = self.SIGNATURE + (
+        user, assistant = (json.dumps(piece, ensure_ascii=False) for piece in roles)
+        turns = (
             "{%- set ns = namespace(system='', open=false) -%}"
             "{%- for m in messages if m.role in ['system', 'developer'] and m.content -%}"
             "{%- set ns.system = ns.system + m.content + '\\n\\n' -%}"
@@ -70,139 +287,21 @@ class PapaganTemplate(ChatTemplate):
             "{%- endfor -%}"
             "{%- if add_generation_prompt -%}{{- " + assistant + " -}}{%- endif -%}"
         )
+        preamble = tool_prompt.tool_preamble(turns, PapaganTemplate(tokenizer).dialect, "tr") if tools else ""
+        super().__init__(self.SIGNATURE + preamble + turns, tokenizer)
+        # We made these models, so we know: only one that was tuned on tools has them in its template.
+        self.may_know_tools = tools
 
-    def prompt(self, messages: Sequence[Message]) -> list[int]:
-        return [*self.example(messages)[0], ASSISTANT_ID]
+    @cached_property
+    def _with_preamble(self) -> ChatTemplate:
+        return PapaganTemplate(self.tokenizer, tools=True)
 
-    def example(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
-        ids, mask = [self._bos], [False]
-        for role, text in self._turns(messages):
-            answer = role == "assistant"
-            body = self._encode(text) + [self._eos] * answer
-            ids += [ASSISTANT_ID if answer else USER_ID, *body]
-            mask += [False] + [answer] * len(body)
-        return ids, mask
-
-    @staticmethod
-    def _turns(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
-        """Questions in a row become one, parted by blank lines."""
+    def render(self, messages: Sequence[Message], tools: Sequence[Tool], kwargs: Kwargs, ask: bool) -> str:
         if not any(message.role == "user" for message in messages):
             raise RequestError("This model's template needs at least one user message.", "messages")
-        system = [message.content for message in messages if message.role == "system" and message.content]
-        question: list[str] = []
-        for message in messages:
-            if message.role == "user":
-                question += [*system, message.content]
-                system = []
-            elif message.role == "assistant":
-                if question:
-                    yield "user", "\n\n".join(question)
-                yield "assistant", message.content
-                question = []
-        if question:
-            yield "user", "\n\n".join(question)
+        return super().render(messages, tools, kwargs, ask)
 
-    def _encode(self, text: str) -> list[int]:
-        """A tokenizer may match its role pieces in text; a cut after their first character prevents that."""
-        matched = [piece for piece in self._roles if piece in self._tokenizer.added]
-        cuts = "|".join(f"(?<={re.escape(piece[0])})(?={re.escape(piece[1:])})" for piece in matched)
-        return self._tokenizer.encode_parts(re.split(cuts, clean_text(text)) if matched else [text])
-
-
-class JinjaTemplate(ChatTemplate):
-    """A model's own template, sandboxed. Only the markers that the template itself writes become control tokens."""
-
-    # Lone surrogates: cleaned text never holds one, so they can mark places in it.
-    _TYPED = "\ud800"
-    _ANSWER = "\ud801"
-
-    def __init__(self, source: str, tokenizer: Tokenizer, end_ids: Iterable[int] = ()) -> None:
-        self.source = source
-        self._tokenizer = tokenizer
-        self._end_ids = {*end_ids, tokenizer.eos_id}
-        self._matched = {piece for piece in tokenizer.added if len(piece.strip()) > 1 and piece in source}
-        self._markers = tokenizer.control | {piece: tokenizer.added[piece] for piece in self._matched}
-        spellings = "|".join(map(re.escape, sorted(self._markers, key=len, reverse=True))) or "(?!)"
-        self._marker = re.compile(f"({spellings})")
-        self._marker_start = re.compile(f"(?=(?:{spellings}))(?s:.)")
-        self._beginnings = {marker[:n] for marker in self._markers for n in range(1, len(marker))}
-        self._longest = max(map(len, self._markers), default=0)
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
-        )
-        environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-        variables: dict[str, Any] = {"raise_exception": _refuse, "strftime_now": lambda f: datetime.now().strftime(f)}
-        for name, token in (("bos_token", tokenizer.bos_id), ("eos_token", tokenizer.eos_id)):
-            variables[name] = "" if token is None else tokenizer.pieces[token]
-        try:
-            self._template = environment.from_string(source, variables)
-        except jinja2.TemplateError as error:
-            raise PapaganError(f"The chat template is not valid Jinja: {error}") from None
-
-    def prompt(self, messages: Sequence[Message]) -> list[int]:
-        return self._encode(self._render(self._guarded(messages), add_generation_prompt=True))
-
-    def example(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
-        marked = [self._mark_answer(message) for message in self._guarded(messages)]
-        stretches = self._render(marked, add_generation_prompt=False).split(self._ANSWER)
-        ids = self._encode("".join(stretches))
-        mask = [False] * len(ids)
-        for count in range(1, len(stretches)):
-            before = self._encode("".join(stretches[:count]))
-            start = common_prefix(before, ids)
-            end = next((i for i in range(start, len(ids)) if ids[i] in self._end_ids), None)
-            if end is None:
-                raise RequestError("The chat template puts no end token after an answer.", "messages")
-            mask[start : end + 1] = [True] * (end + 1 - start)
-        return ids, mask
-
-    def _mark_answer(self, message: Message) -> Message:
-        if message.role != "assistant":
-            return message
-        text = message.content.lstrip()  # after the white space, which a template may trim
-        return replace(message, content=message.content.removesuffix(text) + self._ANSWER + text)
-
-    def _guarded(self, messages: Sequence[Message]) -> list[Message]:
-        """Break every marker that a message spells, and one that its end begins and the next text could finish."""
-        guarded = []
-        for message in messages:
-            text = self._marker_start.sub(rf"\g<0>{self._TYPED}", clean_text(message.content))
-            end = len(text.rstrip())
-            for start in reversed(range(max(0, end - self._longest), end)):
-                if text[start:end] in self._beginnings:
-                    text = text[:end] + self._TYPED + text[end:]
-                    break
-            guarded.append(replace(message, content=text))
-        return guarded
-
-    def _render(self, messages: Sequence[Message], *, add_generation_prompt: bool) -> str:
-        plain = [{"role": message.role, "content": message.content} for message in messages]
-        try:
-            return self._template.render(messages=plain, add_generation_prompt=add_generation_prompt)
-        except (jinja2.TemplateError, TypeError, ValueError, LookupError, ArithmeticError) as error:
-            raise RequestError(f"The model's chat template refused these messages: {error}", "messages") from None
-
-    def _encode(self, text: str) -> list[int]:
-        parts: list[str | int] = []
-        for n, piece in enumerate(self._marker.split(text)):
-            if n % 2:
-                parts.append(self._markers[piece])
-            elif any(marker in piece.replace(self._TYPED, "") for marker in self._matched):
-                parts += piece.split(self._TYPED)  # the tokenizer would match these by itself
-            elif plain := piece.replace(self._TYPED, ""):
-                parts.append(plain)
-        return self._tokenizer.encode_parts(parts)
-
-
-class _GenerationTag(Extension):
-    """transformers lets templates wrap answers in `{% generation %}`; it changes no text."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Any) -> Any:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+    def _encode_parts(self, parts: list[str | int]) -> list[int]:
+        """Each question and answer is encoded as a text of its own."""
+        runs = groupby(parts, lambda part: isinstance(part, int))
+        return [token for _, run in runs for token in self.tokenizer.encode_parts(list(run))]

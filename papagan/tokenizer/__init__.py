@@ -9,11 +9,11 @@ __all__ = ["Decoder", "Tokenizer", "clean_text", "common_prefix", "load_tokenize
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    """Where a folder has both files, `tokenizer.json` wins, as in transformers: only it lists added tokens."""
+    """Where a folder has both files, `tokenizer.json` wins, as in transformers."""
     if (folder / "tokenizer.json").exists():
         from papagan.tokenizer.hf import JsonTokenizer
 
-        return JsonTokenizer(folder)
+        return JsonTokenizer.from_folder(folder)
     if (folder / "tokenizer.model").exists():
         from papagan.tokenizer.spm import SentencePieceTokenizer
 

@@ -7,14 +7,16 @@ from typing import Any
 
 from sentencepiece import SentencePieceNormalizer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_aside, write_json
-from papagan.tokenizer.spm import Piece, SentencePieceTokenizer
+from papagan.tokenizer.settings import read_settings
+from papagan.tokenizer.spm import Piece, SentencePieceTokenizer, read_sentencepiece_model
 
 _SPACE = "▁"
 _PRIVATE_USE = 0x10F000
+_SETTINGS_IN_THE_FILE = ("added_tokens_decoder", "add_eos_token", "add_prefix_space", "auto_map", "legacy")
 _PROBES = (
     "İstanbul'da bugün hava çok güzel; ışıklar 19.23’te yandı…",
     "  iki\n\nsatır,\tsekme   ve boşluk ",
@@ -27,19 +29,18 @@ def write_json_tokenizer(folder: Path, *, control: Collection[int] = ()) -> None
 
     The ids in `control` become control tokens, which no text encodes to, whatever their type in the model.
     """
-    source = SentencePieceTokenizer.from_folder(folder)
+    SentencePieceTokenizer.from_folder(folder)  # names what is wrong with a damaged file
     path = folder / "tokenizer.model"
-    model = ModelProto.FromString(path.read_bytes())
+    settings = read_settings(folder)
+    model = read_sentencepiece_model(folder, settings)
     if model.trainer_spec.model_type != TrainerSpec.BPE or model.trainer_spec.treat_whitespace_as_suffix:
         raise PapaganError(f"{path} is not a BPE model with spaces before words, the one kind that can be converted.")
     for token in control:
         model.pieces[token].type = Piece.CONTROL
-    tokenizer = _convert(model)
-    _check(path, tokenizer, SentencePieceTokenizer(model))
-
-    named = {"bos": source.bos_id, "eos": source.eos_id, "unk": model.trainer_spec.unk_id}
-    named["pad"] = model.trainer_spec.pad_id
-    tokens = {role: source.pieces[token] for role, token in named.items() if token is not None and token >= 0}
+    source = SentencePieceTokenizer(model, settings)
+    tokenizer = _convert(model, source)
+    _check(path, tokenizer, source)
+    tokens = {role.removesuffix("_token"): piece for role, piece in source.special_tokens.items()}
     save_json_tokenizer(folder, tokenizer, tokens, add_bos=source.add_bos and "bos" in tokens)
 
 
@@ -52,21 +53,22 @@ def save_json_tokenizer(folder: Path, tokenizer: Tokenizer, tokens: dict[str, st
         )
     path = folder / "tokenizer_config.json"
     earlier = read_json(path) if path.exists() else {}
-    settings: dict[str, Any] = {
+    # The new file holds all that these said.
+    kept = {key: value for key, value in earlier.items() if key not in _SETTINGS_IN_THE_FILE}
+    settings: dict[str, Any] = kept | {
         # transformers' Llama classes rebuild the pipeline, which changes the ids.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
         "add_bos_token": add_bos,
         **{f"{role}_token": piece for role, piece in tokens.items()},
-        **{key: earlier[key] for key in ("chat_template", "model_max_length") if key in earlier},
     }
     write_json(path, settings)
     with write_aside(folder / "tokenizer.json") as draft:
         tokenizer.save(str(draft), pretty=False)
 
 
-def _convert(model: ModelProto) -> Tokenizer:
+def _convert(model: ModelProto, source: SentencePieceTokenizer) -> Tokenizer:
     def of_type(*types: int) -> list[str]:
         return [piece.piece for piece in model.pieces if piece.type in types]
 
@@ -80,13 +82,18 @@ def _convert(model: ModelProto) -> Tokenizer:
         )
     )
     whole = of_type(Piece.USER_DEFINED)
-    tokenizer.normalizer = _normalizer(model, whole)
     spec = model.normalizer_spec
+    if source.prepend_scheme:
+        spec.add_dummy_prefix = False
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(_SPACE, source.prepend_scheme, split=False)
+    tokenizer.normalizer = _normalizer(model, whole)
     steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1, 0)] * spec.add_dummy_prefix)
+    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1, 0)] * source.dummy_prefix)
     # Text is normalised stretch by stretch between tokens that are not `normalized`. That suits control tokens, after
     # which a new text begins. A user-defined piece lies inside a text, whose start alone gets the dummy prefix.
-    tokenizer.add_special_tokens([AddedToken(p, normalized=False) for p in of_type(Piece.UNKNOWN, Piece.CONTROL)])
+    for piece, token in source.control.items():
+        strips = {"lstrip": token in source.strips_left, "rstrip": token in source.strips_right}
+        tokenizer.add_special_tokens([AddedToken(piece, normalized=False, **strips)])
     inside = bool(spec.add_dummy_prefix or spec.remove_extra_whitespaces or spec.precompiled_charsmap)
     tokenizer.add_tokens([AddedToken(piece, normalized=inside) for piece in whole])
     return tokenizer

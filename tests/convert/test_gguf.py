@@ -15,7 +15,7 @@ from papagan.errors import PapaganError
 from papagan.formats.assets import read_assets
 from papagan.formats.folder.config import read_config
 from papagan.formats.gguf import writer as gguf_writer
-from papagan.formats.gguf.write_vocabulary import SPLITTERS
+from papagan.formats.gguf.splitters import SPLITTERS
 from papagan.formats.gguf.writer import QUANTISED_KINDS, write_gguf
 from papagan.formats.importer.passage import PASSAGE
 from papagan.model.config import Llama3Scaling
@@ -105,7 +105,7 @@ def test_byte_level_vocabularies_both_ways(tmp_path, rule):
 
     llama_3 = PRETOKENIZE_REGEX.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
     known = {"gpt-2": None, "qwen2": PRETOKENIZE_REGEX, "llama 3": llama_3}
-    pattern = known[rule] if rule in known else SPLITTERS[rule][0]
+    pattern = known[rule] if rule in known else SPLITTERS[rule].patterns[0]
     tokenizer = byte_level(tmp_path / "tokenizer", pattern)
     write_gguf(tiny.write_model(tmp_path / "model", tokenizer, chat=False), tmp_path / "m.gguf")
     expected = read_assets(tokenizer).tokenizer.encode_batch(TEXTS)

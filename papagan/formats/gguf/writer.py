@@ -1,9 +1,10 @@
 """A model as one GGUF file, written a tensor at a time."""
 
 import ctypes
-import json
 import os
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,13 @@ from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan.files import require_free, write_aside
-from papagan.formats.assets import DEFAULT_FIELDS, Assets
-from papagan.formats.gguf.keys import FORMAT_VERSION, OWN_SAMPLING, SAMPLING_KEYS, VERSION_KEY
+from papagan.formats.gguf.keys import FORMAT_VERSION, VERSION_KEY
 from papagan.formats.gguf.names import ARCHITECTURES
 from papagan.formats.gguf.tensors import gguf_tensors
-from papagan.formats.gguf.write_vocabulary import add_vocabulary, with_byte_rows
+from papagan.formats.gguf.write_vocabulary import add_chat, add_vocabulary, missing_bytes
 from papagan.formats.source import Source, folder_source
 from papagan.model.config import PapaganConfig
 from papagan.model.transformer import Papagan
-from papagan.sampling import Sampling
 
 FLOAT_KINDS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 # Those of llama.cpp's types that need no importance matrix.
@@ -43,6 +42,26 @@ def write_gguf(folder: Path, out: Path, kind: str = "F16") -> None:
             check_quantisable(source.config, kind)
             write_floats(whole := draft.with_name(f"whole-{draft.name}"), source, "F16", name)
             quantise(whole, draft, kind)
+
+
+def with_byte_rows(source: Source) -> Source:
+    """With padding rows enough for the missing bytes.
+
+    Each is the mean of the real rows. As an input that is a blank, and its logit is the mean of all logits, which
+    leaves it far from the likely tokens.
+    """
+    config, tokenizer = source.config, source.assets.tokenizer
+    extra = len(missing_bytes(tokenizer)) - max(0, config.vocab_size - tokenizer.vocab_size)
+    if extra <= 0:
+        return source
+
+    def weights() -> Iterator[tuple[str, Tensor]]:
+        for name, tensor in source.weights():
+            if name in ("embed.weight", "head.weight"):
+                tensor = torch.cat([tensor, tensor.float().mean(0).to(tensor.dtype).expand(extra, -1)])
+            yield name, tensor
+
+    return replace(source, config=replace(config, vocab_size=config.vocab_size + extra), weights=weights)
 
 
 def parse_kind(kind: str) -> str:
@@ -91,7 +110,7 @@ def write_floats(out: Path, source: Source, kind: str, name: str) -> None:
         writer.add_quantization_version(GGML_QUANT_VERSION)
         _add_shape(writer, config)
         add_vocabulary(writer, assets.tokenizer, config.vocab_size)
-        _add_chat(writer, assets)
+        add_chat(writer, assets)
         order = []
         for key, tensor in gguf_tensors(config, Papagan.skeleton(config).state_dict().items()):
             stored = _stored_kind(tensor, kind)
@@ -130,22 +149,3 @@ def _add_shape(writer: GGUFWriter, config: PapaganConfig) -> None:
         writer.add_parallel_residual(config.parallel_residual)
     else:
         writer.add_layer_norm_rms_eps(config.norm_eps)
-
-
-def _add_chat(writer: GGUFWriter, assets: Assets) -> None:
-    if assets.template is not None:
-        writer.add_chat_template(assets.template.source)
-    ends = sorted(assets.end_ids, key=lambda token: (token != assets.tokenizer.eos_id, token))
-    if len(ends) > 3:
-        raise PapaganError(f"A GGUF holds three end tokens at most, but this model has {len(ends)}: {ends}.")
-    for add, token in zip((writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id), ends):  # noqa: B905
-        add(token)
-    # "Off" is written too, or llama.cpp would apply its own top-p and min-p.
-    for field in DEFAULT_FIELDS:
-        value = getattr(assets.defaults, field)
-        if field == "top_k":
-            writer.add_sampling_top_k(min(value, 2**31 - 1))
-        elif field in SAMPLING_KEYS:
-            writer.add_float32(SAMPLING_KEYS[field], value)
-        elif value != getattr(Sampling(), field):
-            writer.add_string(OWN_SAMPLING + field, json.dumps(value))

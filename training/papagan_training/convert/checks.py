@@ -69,9 +69,9 @@ def check_assets(source: Assets, written: Assets, warnings: list[str]) -> None:
 
 def check_llama_ids(source: Tokenizer, path: Path, warnings: list[str]) -> None:
     """Our reader normalises text as the source does. llama.cpp's programs do not, and their users should know."""
-    from papagan.formats.gguf.read_vocabulary import GgufTokenizer
+    from papagan.formats.gguf.llama_tokenizer import LlamaTokenizer
 
-    if GgufTokenizer(path).encode(ODD_TEXT) != source.encode(ODD_TEXT):
+    if LlamaTokenizer(path).encode(ODD_TEXT) != source.encode(ODD_TEXT):
         warnings.append(
             "llama.cpp and Ollama do not normalise text as this tokenizer does, so in them line breaks, "
             "runs of spaces and some symbols get other ids than in training."

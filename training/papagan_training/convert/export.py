@@ -17,8 +17,8 @@ from papagan.errors import PapaganError
 from papagan.files import read_text, require_free, write_aside
 from papagan.formats.assets import Assets, read_assets
 from papagan.formats.gguf import writer as gguf_writer
-from papagan.formats.gguf.write_vocabulary import missing_bytes, with_byte_rows
-from papagan.formats.gguf.writer import FLOAT_KINDS
+from papagan.formats.gguf.write_vocabulary import missing_bytes
+from papagan.formats.gguf.writer import FLOAT_KINDS, with_byte_rows
 from papagan.formats.source import Source, cast, log_probabilities, write_folder
 from papagan.model.transformer import Papagan
 from papagan_training.common.command import progress

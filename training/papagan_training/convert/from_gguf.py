@@ -8,27 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 from gguf import GGMLQuantizationType, GGUFReader, ReaderTensor, dequantize
-from tokenizers import AddedToken, Tokenizer, decoders, models
 from torch import Tensor
 
 from papagan.errors import PapaganError
-from papagan.files import write_json
 from papagan.formats.assets import Assets, read_assets
 from papagan.formats.folder.names import listed
+from papagan.formats.gguf.read_vocabulary import write_tokenizer_files
 from papagan.formats.gguf.tensors import gguf_name, gguf_tensors
-from papagan.formats.gguf.write_vocabulary import SPLITTERS, word_splitter
 from papagan.formats.importer.readings import from_adjacent_pairs
 from papagan.formats.source import Source
 from papagan.model.config import PapaganConfig, neox_config
 from papagan.model.transformer import Papagan
-from papagan.text.templates import ASSISTANT_ID, USER_ID, PapaganTemplate, template_from_source
 from papagan.tokenizer import load_tokenizer
-from papagan.tokenizer.export import save_json_tokenizer
-from papagan.tokenizer.spm import Piece
 from papagan_training.convert.checks import check_assets
-
-_SAME_SPLITTER = {"dbrx": "llama-bpe", "llama3": "llama-bpe", "olmo": "gpt-2", "mpt": "gpt-2"}
-_WHOLE_WORDS_FIRST = ("llama-bpe", "llama3", "tekken")
 
 
 def read_gguf(path: Path, scratch: Path) -> Source:
@@ -57,7 +49,7 @@ def read_gguf(path: Path, scratch: Path) -> Source:
                 tensor = from_adjacent_pairs(tensor, config.head_dim)
             yield name, tensor.to(dtype)
 
-    assets = _assets(path, reader, original, scratch / "vocabulary")
+    assets = _assets(path, original, scratch / "vocabulary")
     check_assets(original, assets, [])
     return Source(config, assets, weights)
 
@@ -107,30 +99,7 @@ def _config(path: Path, reader: GGUFReader, tensors: dict[str, ReaderTensor]) ->
     return replace(config, mlp_width=get("feed_forward_length"), rope_base=get("rope.freq_base", 10_000.0))
 
 
-def _assets(path: Path, reader: GGUFReader, original: Assets, folder: Path) -> Assets:
-    from papagan.formats.gguf.read_vocabulary import GgufTokenizer
-
-    vocabulary = GgufTokenizer(path)
+def _assets(path: Path, original: Assets, folder: Path) -> Assets:
     folder.mkdir()
-    pre = vocabulary.metadata.get("tokenizer.ggml.pre", "")
-    if vocabulary.is_sentencepiece:
-        model = vocabulary.sentencepiece_model()
-        if isinstance(original.template, PapaganTemplate):
-            model.pieces[USER_ID].type = model.pieces[ASSISTANT_ID].type = Piece.CONTROL
-        (folder / "tokenizer.model").write_bytes(model.SerializeToString())
-        write_json(folder / "tokenizer_config.json", {"add_bos_token": vocabulary.add_bos})
-    elif (splitter := _SAME_SPLITTER.get(pre, pre)) in SPLITTERS:
-        merges = [tuple(merge.split(" ")) for merge in reader.fields["tokenizer.ggml.merges"].contents()]
-        ids = {piece: token for token, piece in enumerate(vocabulary.pieces)}
-        built = Tokenizer(models.BPE(ids, merges, ignore_merges=pre in _WHOLE_WORDS_FIRST))
-        built.pre_tokenizer, built.decoder = word_splitter(splitter), decoders.ByteLevel()
-        built.add_special_tokens(list(vocabulary.control))
-        built.add_tokens([AddedToken(piece, normalized=False) for piece in vocabulary.added])
-        roles = {"bos": vocabulary.bos_id, "eos": vocabulary.eos_id}
-        named = {role: vocabulary.pieces[token] for role, token in roles.items() if token is not None}
-        save_json_tokenizer(folder, built, named, add_bos=vocabulary.add_bos)
-    else:
-        raise PapaganError(f"The vocabulary of {path} ('{pre}') cannot be written as tokenizer files.")
-    tokenizer = load_tokenizer(folder)
-    template = original.template and template_from_source(original.template.source, tokenizer, original.end_ids)
-    return replace(original, tokenizer=tokenizer, template=template)
+    write_tokenizer_files(path, folder)
+    return original.with_tokenizer(load_tokenizer(folder))
