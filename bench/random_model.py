@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
-from papagan.checkpoint.folder import save_model
+from papagan.formats.folder.writer import save_model
 from papagan.formats.assets import PAPAGAN_SAMPLING, Assets
 from papagan.model.config import PRESETS, PapaganConfig
 from papagan.model.transformer import Papagan

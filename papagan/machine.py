@@ -15,9 +15,11 @@ def usable_cores() -> int:
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
-    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal():
         cores = min(cores, max(1, int(asked)))
-    if quota := _cgroup_numbers("cpu.max"):
+    quota = _cgroup_numbers("cpu.max") or _cgroup_numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    if quota and quota[0] > 0:
         cores = min(cores, math.ceil(quota[0] / quota[1]))
     return cores
 
@@ -25,9 +27,16 @@ def usable_cores() -> int:
 def free_memory() -> int:
     """Bytes of main memory that this process could still take."""
     available = psutil.virtual_memory().available
-    if limit := _cgroup_numbers("memory.max"):
+    limit = _cgroup_numbers("memory.max") or _cgroup_numbers("memory/memory.limit_in_bytes")
+    if limit:
         available = min(available, limit[0] - psutil.Process().memory_info().rss)
     return available
+
+
+def cache_folder() -> Path:
+    """Where compiled kernels are kept. It is the user's, so the installation itself can be read-only."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "papagan"
+    return Path(os.path.expanduser(os.environ.get("PAPAGAN_CACHE") or usual))  # noqa: PTH111 (Path's raises with no home)
 
 
 def return_freed_memory() -> None:
@@ -36,9 +45,9 @@ def return_freed_memory() -> None:
         trim(0)
 
 
-def _cgroup_numbers(name: str) -> list[int]:
+def _cgroup_numbers(*names: str) -> list[int]:
     """Empty where there is no container, or no limit."""
     try:
-        return [int(word) for word in (_CGROUP / name).read_text(encoding="ascii").split()]
+        return [int(word) for name in names for word in (_CGROUP / name).read_text(encoding="ascii").split()]
     except (OSError, ValueError):
         return []

@@ -7,7 +7,7 @@ from dataclasses import replace
 import sentencepiece
 import torch
 
-from papagan.checkpoint.folder import save_model
+from papagan.formats.folder.writer import save_model
 from papagan.formats.assets import PAPAGAN_SAMPLING, Assets
 from papagan.model.config import PapaganConfig, neox_config
 from papagan.model.transformer import Papagan

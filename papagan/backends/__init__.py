@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from papagan.backends.choice import choose_backend
 from papagan.formats.assets import Assets, read_assets
 from papagan.options import Options
 
@@ -12,7 +13,12 @@ if TYPE_CHECKING:
 
 
 def open_backend(path: Path, options: Options, assets: Assets) -> "Backend":
-    if path.is_dir():
+    name = choose_backend(path, options)
+    if name == "native":
+        from papagan.backends.native.backend import NativeBackend
+
+        return NativeBackend(path, options, assets.tokenizer.vocab_size)
+    if name == "torch":
         from papagan.backends.torch.backend import TorchBackend
 
         return TorchBackend(path, options, assets.tokenizer)

@@ -28,8 +28,9 @@ def choose_pages(
             )
         pages = max(least, pages_for(options.cache_tokens))
     else:
+        share = options.memory_share / (4 if gpu_bytes is None else 1)
         wanted = pages_for(min(options.max_sequences * context, usual_tokens or 2**62))
-        pages = max(least, min(wanted, possible // 4 if gpu_bytes is None else possible))
+        pages = max(least, min(wanted, int(possible * share)))
     if pages > possible:
         lower = "--max-context" if pages == least else "--cache-tokens"
         advice = f"Lower {lower} to {(possible - 1) * PAGE}" if possible > 1 else "Serve a smaller or quantised model"

@@ -17,6 +17,8 @@ from tests import tiny
 
 # The fixture that holds the weights, the options, and how far a log-probability may be from transformers'.
 BACKENDS = {
+    "native": ("tiny_model", {"backend": "native", "dtype": "float32"}, 2e-3),
+    "native-gguf": ("tiny_gguf", {"backend": "native"}, 0.15),
     "torch": ("tiny_model", {"backend": "torch", "dtype": "float32"}, 2e-3),
     "llamacpp": ("tiny_gguf", {"backend": "llamacpp"}, 0.15),  # its cache is in float16
 }

@@ -1,0 +1,120 @@
+"""The model of `papagan.model.transformer` as a list of compiled operations."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from papagan.backends.native.graph import Floats, Graph, Linear, Norm, Rows
+from papagan.backends.native.records import Rounding
+from papagan.backends.native.weights import Matrix, Packer
+from papagan.formats.gguf.read_model import Blocks
+from papagan.model.config import PapaganConfig
+from papagan.model.frequencies import attention_factor, frequencies
+from papagan.model.key_bias import key_bias_mask
+
+
+@dataclass(frozen=True)
+class Weights:
+    config: PapaganConfig
+    matrices: dict[str, Matrix]  # by parameter name
+    vectors: dict[str, Floats]
+    adapters: dict[str, dict[int, tuple[Matrix, Matrix]]]
+
+    @property
+    def nbytes(self) -> int:
+        matrices = {id(matrix.data): matrix.data for matrix in self.matrices.values()}
+        return sum(array.nbytes for array in (*matrices.values(), *self.vectors.values()))
+
+    def linear(self, module: str) -> Linear:
+        name = f"{module}.weight"
+        return Linear(self.matrices[name], self.vectors.get(f"{module}.bias"), self.adapters.get(name, {}))
+
+    def norm(self, module: str) -> Norm:
+        config = self.config
+        return Norm(config.norm, config.norm_eps, self.vectors[f"{module}.weight"], self.vectors.get(f"{module}.bias"))
+
+
+def pack_weights(
+    config: PapaganConfig,
+    stored: Iterable[tuple[str, NDArray[Any] | Blocks]],
+    packer: Packer,
+    dtype: str = "auto",
+    quantize: str | None = None,
+) -> Weights:
+    weights = Weights(config, {}, {}, {})
+    for name, weight in stored:
+        if isinstance(weight, Blocks):
+            weights.matrices[name] = packer.blocks(*weight)
+        elif weight.ndim == 1:
+            mask = key_bias_mask(config) if name.endswith(".k.bias") else 1
+            weights.vectors[name] = (weight.astype(np.float32) * mask).astype(np.float32)
+        elif quantize:
+            weights.matrices[name] = quantise(weights, name, packer.floats(weight, lasting=False), packer, quantize)
+        elif dtype == "float32":  # narrower weights are widened as they are used
+            weights.matrices[name] = replace(packer.floats(weight), rounding=Rounding.FLOAT32)
+        else:
+            weights.matrices[name] = packer.floats(weight if dtype == "auto" else weight.astype(dtype, copy=False))
+    head = weights.matrices["embed.weight" if config.tied else "head.weight"]
+    # Logits can be a thousand times their differences, which bfloat16 inputs would blur.
+    weights.matrices["head.weight"] = head if head.layout.factors else replace(head, rounding=Rounding.FLOAT32)
+    return weights
+
+
+def quantise(weights: Weights, name: str, matrix: Matrix, packer: Packer, mode: str) -> Matrix:
+    """`mode` is int8, int4, or `draft`, where size counts for more than accuracy."""
+    *_, module, _ = name.split(".")
+    whole_blocks = matrix.width % 256 == 0
+    if mode == "draft":
+        kind = "Q4_K" if whole_blocks else "Q4_0"
+    elif mode == "int8" or module in ("embed", "head"):
+        kind = "Q8_0"
+    elif module in ("v", "down"):  # errors here cost the most
+        kind = "Q5_K" if whole_blocks else "Q8_0"
+    else:
+        kind = "Q4_K" if whole_blocks else "Q5_0"
+    # A norm's weights say how large each input usually is.
+    norm = {"q": "attn_norm", "k": "attn_norm", "v": "attn_norm", "gate": "mlp_norm", "up": "mlp_norm"}.get(module)
+    sizes = weights.vectors[f"{name.rsplit('.', 3)[0]}.{norm}.weight"] ** 2 if norm else None
+    return packer.quantised(matrix, kind, None if sizes is None else sizes + 0.1 * sizes.mean() + 1e-12)
+
+
+def add_adapter(weights: Weights, number: int, pairs: Mapping[str, tuple[Floats, Floats]], packer: Packer) -> None:
+    def pack(array: Floats) -> Matrix:
+        return packer.floats(array)
+
+    for name, (a, b) in pairs.items():
+        weights.adapters.setdefault(name, {})[number] = pack(a), pack(b)
+
+
+def rope_turns(config: PapaganConfig, context: int, slowdown: Floats | None = None) -> Floats:
+    """For each position, its cosines and then its sines."""
+    speeds = frequencies(config) if slowdown is None else frequencies(config) / slowdown
+    angles = np.arange(context, dtype=np.float32)[:, None] * speeds.astype(np.float32)
+    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * np.float32(attention_factor(config))
+
+
+def add_decoder(
+    graph: Graph, weights: Weights, turns: Floats, wanted: tuple[Rows, NDArray[np.int32]], extra: Floats | None
+) -> NDArray[np.uint8]:
+    """Returns the logits of the `wanted` rows, in tiles. `extra` is added to the embeddings."""
+    config = weights.config
+    graph.embed(weights.matrices["embed.weight"], extra)
+    for layer in range(config.layers):
+        block = f"blocks.{layer}"
+        head_norms = [weights.norm(f"{block}.attn.{part}_norm") for part in "qk" if config.qk_norm]
+        x = graph.norm("attention input", weights.norm(f"{block}.attn_norm"))
+        attended = graph.attend(x, [weights.linear(f"{block}.attn.{part}") for part in "qkv"], layer, turns, head_norms)
+        if config.parallel_residual:
+            x = graph.norm("mlp input", weights.norm(f"{block}.mlp_norm"))
+        graph.project(attended, [weights.linear(f"{block}.attn.o")], graph.stream, add=True)
+        if not config.parallel_residual:
+            x = graph.norm("mlp input", weights.norm(f"{block}.mlp_norm"))
+        gate = weights.linear(f"{block}.mlp.gate") if config.mlp == "swiglu" else None
+        x = graph.activate(x, config.mlp, weights.linear(f"{block}.mlp.up"), gate)
+        graph.project(x, [weights.linear(f"{block}.mlp.down")], graph.stream, add=True)
+    logits = graph.batch.tiles("logits", config.vocab_size)
+    graph.project(graph.norm("head input", weights.norm("norm"), only=wanted), [weights.linear("head")], logits)
+    return logits

@@ -1,0 +1,1 @@
+"""The inner loops, written as templates that emit LLVM vector code for an instruction set."""
