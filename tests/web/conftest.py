@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.web.scripted import scripted_demo
-from tests.web.visitor import Visitor
+from tests.web.visitor import DESKTOP, Visitor
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -12,7 +12,8 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 # Not for the session: while Playwright is open, no other test in the process can run an event loop.
 @pytest.fixture(scope="module")
 def browser():
-    if (path := shutil.which("chromium") or shutil.which("google-chrome")) is None:
+    path = shutil.which("chromium") or shutil.which("google-chrome")
+    if path is None:
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=FLAGS)
@@ -20,20 +21,19 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    contexts = []
+    visitors = []
 
-    def visit(url, locale="tr-TR", width=1200, **options):
-        contexts.append(browser.new_context(locale=locale, viewport={"width": width, "height": 800}, **options))
-        visitor = Visitor(contexts[-1])
-        visitor.page.goto(url)
-        return visitor
+    def visit(url, **options):
+        visitors.append(Visitor(browser.new_context(**DESKTOP | options), url))
+        return visitors[-1]
 
     yield visit
-    for context in contexts:
-        context.close()
+    for visitor in visitors:
+        visitor.page.context.close()
+    assert [visitor.crashes for visitor in visitors] == [[]] * len(visitors)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def _script():
     with scripted_demo() as script:
         yield script
@@ -43,3 +43,23 @@ def _script():
 def script(_script):
     _script.reset()
     return _script
+
+
+@pytest.fixture(scope="module")
+def _regular(browser, _script):
+    _script.reset()
+    context = browser.new_context(**DESKTOP, permissions=["clipboard-read", "clipboard-write"])
+    yield Visitor(context, _script.url).ready()
+    context.close()
+
+
+@pytest.fixture
+def me(_regular, script):
+    """A visitor at a new chat with default settings. Loading Gradio takes seconds, so tests share this page."""
+    _regular.look_again().tab("Sohbet")
+    _regular.press("new")
+    _regular.box.fill("")
+    _regular.system.fill("")
+    _regular.page.locator("#reset").click()
+    yield _regular
+    assert _regular.crashes == []

@@ -41,94 +41,79 @@ def proxied(model, tmp_path):
             yield api, f"https://localhost:{port}/papagan"
 
 
-def two_visitors(api, model, ayse, mehmet):
+def test_two_visitors_behind_nginx(proxied, model, visit):
     """Both are answered at once; one stops and asks again, and neither sees the other's chat."""
+    api, url = proxied
+    ayse, mehmet = (visit(url, ignore_https_errors=True) for _ in range(2))
     model.backend.open.clear()  # neither answer may run ahead of the other visitor
     for visitor, question in ((ayse, "Merhaba"), (mehmet, "Selam")):
-        visitor.set("temperature", 0)
+        visitor.page.get_by_label("Parolayı girin").fill(KEY)
+        visitor.page.get_by_role("button").click()
+        visitor.ready().set("temperature", 0)
+        visitor.system.fill("Kısa yaz.")
         visitor.send(question)
     wait_for(lambda: api.metric("http_requests_open") == 2, 90)
     model.backend.delay = 0.5
     model.backend.open.set()
     for visitor in (ayse, mehmet):
-        expect(visitor.page.locator(".figures b")).to_contain_text("token/sn")  # while the answer still streams
+        expect(visitor.page.locator(".speed")).to_contain_text("token/sn")  # while the answer still streams
     assert api.metric("sequences_running") == 2
     ayse.stop.click()
     wait_for(lambda: api.metric("sequences_running") == 1)
     model.backend.reset()
     mehmet.idle()
-    whole = api.chat([{"role": "user", "content": "Selam"}], max_tokens=512)
-    expect(mehmet.page.locator(".figures")).to_contain_text(f"{whole['usage']['completion_tokens']} token")
+    messages = [{"role": "system", "content": "Kısa yaz."}, {"role": "user", "content": "Selam"}]
+    whole = api.chat(messages, max_tokens=512)
+    assert mehmet.answers.text_content() == whole["choices"][0]["message"]["content"]
+    expect(mehmet.page.locator(".count")).to_have_text(f"{whole['usage']['completion_tokens']} token")
 
     ayse.set("max_tokens", 8)
     ayse.ask("Nasılsın?")
-    expect(ayse.page.locator(".figures").last).to_contain_text("8 token")
+    expect(ayse.page.locator(".count").last).to_have_text("8 token")
     expect(ayse.questions).to_have_text(["Merhaba", "Nasılsın?"])
     expect(mehmet.questions).to_have_text(["Selam"])
     wait_for(api.idle)
 
-
-def test_two_visitors(direct, model, visit):
-    ayse, mehmet = (visit(str(direct.base_url)).ready() for _ in range(2))
-    two_visitors(direct, model, ayse, mehmet)
-    assert ayse.faults == mehmet.faults == []
-
-
-def test_two_visitors_behind_nginx(proxied, model, visit):
-    api, url = proxied
-    visitors = [visit(url, ignore_https_errors=True) for _ in range(2)]
-    for visitor in visitors:
-        visitor.page.get_by_label("API anahtarını").fill(KEY)
-        visitor.page.get_by_role("button").click()
-        visitor.ready()
-    two_visitors(api, model, *visitors)
-    ayse = visitors[0]
-    ayse.page.get_by_role("link", name="English").click()
-    ayse.ready().ask("Hello")
     (cookie,) = ayse.page.context.cookies()
     assert (cookie["path"], cookie["secure"], cookie["httpOnly"]) == ("/papagan", True, True)
     assert [request for request in ayse.requests if not request.startswith((url, "data:"))] == []
-    assert ayse.faults == []
+    assert ayse.console_errors == []
+    ayse.page.get_by_role("button", name="Çıkış").click()
+    expect(ayse.page.get_by_label("Parolayı girin")).to_be_visible()
+    assert ayse.page.context.cookies() == []
 
 
-def test_a_long_chat_says_what_was_dropped_and_a_long_question_comes_back(direct, visit):
-    me = visit(str(direct.base_url)).ready()
+def test_each_tab_shows_what_the_api_says(direct, model, visit):
+    me = visit(f"{direct.base_url}/en").ready()
+    me.set("temperature", 0)
     me.set("max_tokens", 8)
     me.ask("bugün hava çok güzel " * 35)
-    expect(me.notice).to_have_count(0)
+    expect(me.notice).to_be_empty()
     me.ask("deniz şehir kitap okul " * 35)
-    expect(me.notice).to_contain_text("en eski 2 mesajı")
-    me.send("su " * 400)
-    expect(me.notice).to_contain_text("bağlamına sığmıyor")
+    expect(me.notice).to_contain_text("oldest 2 messages")
+    me.ask("su " * 400)
+    expect(me.notice).to_contain_text("does not fit")
     expect(me.box).to_have_value("su " * 400)
     expect(me.questions).to_have_count(2)
 
-
-def test_completion_and_tokenizer_show_what_the_api_says(direct, model, visit):
-    me = visit(f"{direct.base_url}/en").ready()
     me.tab("Completion")
-    me.set("temperature", 0)
-    me.set("max_tokens", 8)
     prompt = "bugün <b> 🦜 hava"
-    me.page.locator("#prompt textarea").fill(prompt)
-    me.page.get_by_role("button", name="Continue").click()
-    expect(me.page.locator("#completion-notice")).to_contain_text("8 tokens")
-    expect(me.page.locator("#prompt .submit-button")).to_be_visible()
+    me.ask(prompt)
+    expect(me.open_tab.locator(".count")).to_have_text("8 tokens")
     given = me.page.locator(".token.given")
-    assert "".join(given.evaluate_all("tokens => tokens.map(token => token.dataset.text)")) == prompt
-
+    assert "".join(given.all_text_contents()) == prompt
     scores = direct.ask(COMPLETIONS, prompt=prompt, echo=True, logprobs=5, max_tokens=0)["choices"][0]["logprobs"]
     text, logprob = next(pair for pair in scores["top_logprobs"][-1].items() if not pair[0].startswith("bytes:"))
-    given.last.hover()
-    choice = given.last.locator("button:enabled").first
+    given.last.click()
+    choice = me.card.locator("button:enabled").first
     expect(choice).to_contain_text(f"{100 * math.exp(logprob):.1f}%")
     choice.click()
-    expect(me.page.locator("#prompt textarea")).to_have_value(prompt.removesuffix(scores["tokens"][-1]) + text)
+    expect(me.box).to_have_value(prompt.removesuffix(scores["tokens"][-1]) + text)
 
     me.tab("Tokenizer")
-    me.page.locator("#text textarea").fill(prompt)
+    me.box.fill(prompt)
     ids = model.tokenizer.encode(prompt)
     expect(me.page.locator(".piece small")).to_have_text([str(token) for token in ids])
     expect(me.page.locator(".counts dd").nth(2)).to_have_text(f"{len(prompt) / len(ids):.2f}")
     expect(me.page.locator(".pieces")).to_contain_text(re.compile(r"F0.*9F.*A6.*9C", re.DOTALL))
-    assert me.faults == []
+    assert me.console_errors == []

@@ -1,39 +1,37 @@
-"""Gradio, set up to share a process with a busy API."""
+"""Mounts the demo on a server."""
 
-import sys
 import warnings
-from typing import cast
 
 import gradio as gr
 from fastapi import FastAPI
-from starlette.routing import Mount
 
 from papagan_web.client import Api
 from papagan_web.gate import Gate
-from papagan_web.login import Login
+from papagan_web.login import Login, Passwords
 from papagan_web.page import THEME, build
+from papagan_web.routes import Routes
 from papagan_web.view import asset, parts
 
-MAX_RUNNING = 256  # answers written at once; as many again may wait
 
+def mount(
+    app: FastAPI, *, api_url: str, api_key: str | None = None, passwords: Passwords | None = tuple, root_path: str = ""
+) -> None:
+    """Serve the demo at `/`. Call this last: it takes every path that `app` has not.
 
-def mount(app: FastAPI, *, api_url: str, api_key: str | None = None, root_path: str = "") -> None:
-    """Serve the demo at `/`. Call this last: it takes every path that `app` has not."""
+    The demo calls the API with `api_key`. Visitors sign in with one of `passwords()`; with None the page is open.
+    """
     root_path = root_path.rstrip("/")
-    demo = build(Api(api_url, api_key))
-    demo.max_threads = MAX_RUNNING  # also Gradio's cap on running events, threads or not
-    demo.state_session_capacity = 2 * MAX_RUNNING  # conversations live in the browser, so eviction loses nothing
-    demo.queue(default_concurrency_limit=None, max_size=MAX_RUNNING, api_open=False)
-    # Left alone, the queue wakes the API's event loop 1,000 times a second and runs pandas after every event.
-    demo._queue.sleep_when_free = 0.02
-    demo._queue.progress_update_sleep_when_free = 1
-    demo._queue.ANAYLTICS_CACHE_FREQUENCY = sys.maxsize
-    demo._queue.ANALYTICS_MAX_EVENTS = 1
+    if passwords is tuple:
+        passwords = [api_key].copy if api_key else None
+    login = Login(passwords, root_path) if passwords else None
 
+    # Gradio gets an application of its own, whose lifespan never runs. That would start its queue, which the page
+    # does not use and which wakes the API's event loop 1,000 times a second.
+    gradio = FastAPI(openapi_url=None)
     warnings.filterwarnings("ignore", "SSR mode is not supported")  # said even when it is off
     gr.mount_gradio_app(
-        app,
-        demo,
+        gradio,
+        build(can_sign_out=login is not None),
         path="/",
         root_path=root_path or None,
         theme=THEME,
@@ -47,5 +45,4 @@ def mount(app: FastAPI, *, api_url: str, api_key: str | None = None, root_path: 
         mcp_server=False,
         pwa=False,
     )
-    mounted = cast(Mount, app.router.routes[-1])
-    mounted.app = Gate(mounted.app, Login(api_key, root_path) if api_key else None)
+    app.mount("/", Gate(gradio, Routes(Api(api_url, api_key)).router, login))

@@ -1,7 +1,6 @@
 """The HTTP API, as the demo uses it."""
 
 import json
-import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,8 +9,7 @@ from typing import Any
 
 import httpx
 
-FRAME = 0.06  # seconds between redraws: a GPU writes faster than a browser draws
-ALL_FRAMES = 64  # redraws a second among all visitors: Gradio draws on the API's event loop
+_SHORTEST_TIMING = 0.06  # seconds: a speed taken over less would be the network's, not the model's
 
 
 class ApiError(Exception):
@@ -24,22 +22,27 @@ class ApiError(Exception):
 
 
 @dataclass
-class Answer:
-    """A streamed answer so far."""
+class Chunk:
+    """What one event of a stream adds to the answer."""
 
     text: str = ""
+    reasoning: str = ""
     scored: list[tuple[str, float | None, dict[str, float] | None]] = field(default_factory=list)
-    finish: str | None = None
+
+
+@dataclass
+class Progress:
+    """How a streamed answer stands."""
+
     dropped: int = 0  # old messages that the server left out
-    prompt_tokens: int = 0
     tokens: int = 0
     wait: float | None = None  # seconds until the first token
     speed: float | None = None  # tokens a second after the first
+    finish: str | None = None
 
 
 class Api:
     def __init__(self, url: str, key: str | None) -> None:
-        self._open_now = 0
         self._http = httpx.AsyncClient(
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
@@ -48,68 +51,81 @@ class Api:
             trust_env=False,  # HTTP_PROXY must not see our own traffic, or the key
         )
 
-    async def model(self) -> dict[str, Any]:
-        """`/health`, with the model's entry in `/v1/models` once it is ready."""
+    async def status(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """`/health`, and once the server is ready, each model and adapter that writes text."""
         try:
             health = (await self._http.get("/health")).json()
-            return (
-                (await self._json("GET", "/v1/models"))["data"][0] | health if health["status"] == "ready" else health
-            )
+            listed = (await self._json("GET", "/v1/models"))["data"] if health["status"] == "ready" else []
         except (httpx.HTTPError, ApiError):
-            return {"status": "stopping"}
+            return {"status": "stopping"}, []
+        models = [health | {"kind": "chat" if model["chat"] else "base"} | model for model in listed]
+        return health, [model for model in models if model["kind"] in ("chat", "base") and not model.get("alias_of")]
 
-    async def tokenize(self, text: str) -> list[tuple[int, str]]:
-        reply = await self._json("POST", "/tokenize", {"prompt": text, "add_special_tokens": False})
+    async def tokenize(self, model: str | None, text: str) -> list[tuple[int, str]]:
+        reply = await self._json(
+            "POST", "/tokenize", json={"model": model, "prompt": text, "add_special_tokens": False}
+        )
         return list(zip(reply["tokens"], reply["pieces"], strict=True))
 
-    async def generate(self, path: str, body: dict[str, Any]) -> AsyncGenerator[Answer, None]:
-        """The growing answer, once a frame and at the end. Closing this hangs up, which cancels the request."""
-        body = body | {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
-        start, drawn = time.monotonic(), -math.inf
-        async with self._open("POST", path, body) as response:
-            answer = Answer(dropped=int(response.headers.get("X-Papagan-Dropped-Messages", 0)))
-            async for line in response.aiter_lines():
-                if line.startswith("data: {"):
-                    now = time.monotonic()
-                    _take(answer, json.loads(line[6:]), now - start)
-                    if answer.text and not answer.finish and now - drawn >= max(FRAME, self._open_now / ALL_FRAMES):
-                        drawn = now
-                        yield answer
-        if answer.finish is None:
-            raise ApiError(0)
-        yield answer
+    async def control_tokens(self, model: str | None) -> set[str]:
+        info = await self._json("GET", "/tokenizer_info", params={"model": model} if model else {})
+        return set(info.get("control_tokens") or (info["bos_token"], info["eos_token"]))
 
-    async def _json(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
-        async with self._open(method, path, body) as response:
+    async def generate(self, path: str, body: dict[str, Any]) -> AsyncGenerator[tuple[Chunk, Progress], None]:
+        """Closing this hangs up, which cancels the request."""
+        body = body | {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+        start = time.monotonic()
+        async with self._open("POST", path, json=body) as response:
+            progress = Progress(dropped=int(response.headers.get("X-Papagan-Dropped-Messages", 0)))
+            async for line in _lines(response):
+                if line.startswith("data: {"):
+                    chunk = _read_event(json.loads(line[6:]), progress, time.monotonic() - start)
+                    if chunk != Chunk() or progress.finish:
+                        yield chunk, progress
+        if progress.finish is None:
+            raise ApiError(0)
+
+    async def _json(self, method: str, path: str, **request: Any) -> Any:
+        async with self._open(method, path, **request) as response:
             return json.loads(await response.aread())
 
     @asynccontextmanager
-    async def _open(self, method: str, path: str, body: dict[str, Any] | None) -> AsyncIterator[httpx.Response]:
-        self._open_now += 1
+    async def _open(self, method: str, path: str, **request: Any) -> AsyncIterator[httpx.Response]:
         try:
-            async with self._http.stream(method, path, json=body) as response:
+            async with self._http.stream(method, path, **request) as response:
                 if response.is_error:
                     error = json.loads(await response.aread())["error"]
                     raise ApiError(response.status_code, error["message"], error.get("code"))
                 yield response
         except httpx.HTTPError as error:
             raise ApiError(0, str(error)) from error
-        finally:
-            self._open_now -= 1
 
 
-def _take(answer: Answer, chunk: dict[str, Any], elapsed: float) -> None:
-    if error := chunk.get("error"):
-        raise ApiError(500, error["message"], error.get("code"))
-    for choice in chunk["choices"]:
-        answer.text += choice.get("text") or choice.get("delta", {}).get("content") or ""
-        answer.finish = choice.get("finish_reason") or answer.finish
-        if scores := choice.get("logprobs"):
-            answer.scored += zip(scores["tokens"], scores["token_logprobs"], scores["top_logprobs"], strict=True)
-    if answer.wait is None and answer.text:
-        answer.wait = elapsed
-    if usage := chunk.get("usage"):
-        answer.prompt_tokens, answer.tokens = usage["prompt_tokens"], usage["completion_tokens"]
-        # Over less than a frame the figure would be the network's, not the model's.
-        if answer.wait is not None and answer.tokens > 1 and elapsed - answer.wait > FRAME:
-            answer.speed = (answer.tokens - 1) / (elapsed - answer.wait)
+async def _lines(response: httpx.Response) -> AsyncIterator[str]:
+    """httpx's own `aiter_lines` also splits at U+2028 and U+0085, which a model may write."""
+    rest = ""
+    async for text in response.aiter_text():
+        *lines, rest = (rest + text).split("\n")
+        for line in lines:
+            yield line
+
+
+def _read_event(event: dict[str, Any], progress: Progress, elapsed: float) -> Chunk:
+    if "error" in event:
+        raise ApiError(500, event["error"]["message"], event["error"].get("code"))
+    chunk = Chunk()
+    for choice in event["choices"]:
+        delta = choice.get("delta", {})
+        chunk.text = choice.get("text") or delta.get("content") or ""
+        chunk.reasoning = delta.get("reasoning_content") or ""
+        scores = choice.get("logprobs")
+        if scores:
+            chunk.scored = list(zip(scores["tokens"], scores["token_logprobs"], scores["top_logprobs"], strict=True))
+        progress.finish = choice.get("finish_reason") or progress.finish
+    if progress.wait is None and (chunk.text or chunk.reasoning):
+        progress.wait = elapsed
+    if event.get("usage"):
+        progress.tokens = event["usage"]["completion_tokens"]
+        if progress.wait is not None and progress.tokens > 1 and elapsed - progress.wait > _SHORTEST_TIMING:
+            progress.speed = (progress.tokens - 1) / (elapsed - progress.wait)
+    return chunk

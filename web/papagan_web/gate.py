@@ -1,11 +1,9 @@
-"""What may reach Gradio: the few routes that the page needs, and nothing that names a file.
+"""What a visitor may reach: the demo's own routes, and of Gradio only the page and its files.
 
 Gradio also has routes that upload, serve and proxy files, and gains more with each release, so we list what is open.
 """
 
-import json
 import re
-from typing import Any
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -17,8 +15,8 @@ from papagan_web.login import Login
 from papagan_web.view import language_of
 
 _PAGES = ("/", "/en")
-_GET = re.compile(r"/|/en|/config|/theme\.css|/favicon\.ico|/(assets|static)/.+|/gradio_api/(app_id|queue/data)")
-_POST = re.compile(r"/gradio_api/(queue/join|cancel|reset)")
+_GRADIO = re.compile(r"/|/en|/config|/theme\.css|/favicon\.ico|/(assets|static)/.+")
+_OWN = re.compile(r"/demo/(tr|en)/[a-z.]+")
 _HEADERS = {
     # Gradio needs inline scripts and eval. Everything else keeps the browser on this host.
     "Content-Security-Policy": "default-src 'self'; script-src 'self' 'unsafe-inline' 'unsafe-eval'; "
@@ -30,8 +28,9 @@ _HEADERS = {
 
 
 class Gate:
-    def __init__(self, gradio: ASGIApp, login: Login | None) -> None:
-        self._gradio = gradio
+    def __init__(self, gradio: ASGIApp, routes: ASGIApp, login: Login | None) -> None:
+        self.gradio = gradio
+        self._routes = routes
         self._login = login
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,14 +41,14 @@ class Gate:
         # Given an Origin, Gradio would let any site read its replies.
         headers = [header for header in scope["headers"] if header[0] != b"origin"]
         scope = {**scope, "path": path, "root_path": "", "headers": headers}
-        request = Request(scope, receive)
-        app = await self._route(request, path)
-        if app is self._gradio and request.method == "POST":
-            receive = _replay(await _checked_body(request), receive)
+        app = await self._route(Request(scope, receive), path)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                reply_headers = MutableHeaders(scope=message)
+                reply_headers.update(_HEADERS)
+                if not path.startswith(("/assets/", "/static/")):
+                    reply_headers["Cache-Control"] = "no-store"  # these change with an upgrade or a sign-out
             await send(message)
 
         await app(scope, receive, send_with_headers)
@@ -57,8 +56,11 @@ class Gate:
     async def _route(self, request: Request, path: str) -> ASGIApp:
         if self._login and request.method == "POST" and path in _PAGES:
             return await self._login.submit(request, path)
-        allowed = {"GET": _GET, "HEAD": _GET, "POST": _POST}.get(request.method)
-        if allowed is None or not allowed.fullmatch(path) or "deep_link" in request.query_params:
+        if _OWN.fullmatch(path):
+            app = self._routes
+        elif _GRADIO.fullmatch(path) and request.method in ("GET", "HEAD") and "deep_link" not in request.query_params:
+            app = self.gradio
+        else:
             raise HTTPException(404)
         if path == "/" and language_of(request) == "en":
             return RedirectResponse("en", headers={"Vary": "Accept-Language"})
@@ -66,31 +68,4 @@ class Gate:
             if path in _PAGES:
                 return self._login.form(path)
             raise HTTPException(401, "Reload the page and sign in again.")
-        return self._gradio
-
-
-async def _checked_body(request: Request) -> bytes:
-    # Another site's page cannot send this type without asking first.
-    if not request.headers.get("content-type", "").startswith("application/json"):
-        raise HTTPException(415, "The demo takes JSON.")
-    body = await request.body()
-    try:
-        json.loads(body, object_hook=_refuse_file)
-    except (ValueError, RecursionError):
-        raise HTTPException(400, "The request is not valid JSON.") from None
-    return body
-
-
-def _refuse_file(value: dict[str, Any]) -> None:
-    """Gradio copies or downloads whatever such an object names, even when it is given for a text box."""
-    if "path" in value:
-        raise HTTPException(400, "The demo takes no files.")
-
-
-def _replay(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def again() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return again
+        return app

@@ -1,14 +1,13 @@
-"""The page, once in each language."""
+"""The page, once in each language.
 
-from typing import Any
+Nothing that a visitor or a model writes goes into a Gradio value: Chatbot and Markdown parse HTML whatever their
+settings. Each tab is an HTML component, with a module from `assets/scripts` that fills it with text.
+"""
 
 import gradio as gr
 
-from papagan_web import controls, tokenizer
-from papagan_web.chat import Chat
-from papagan_web.client import Api
-from papagan_web.completion import Completion
-from papagan_web.view import WORDS, Words, asset, panel, parts
+from papagan_web import settings
+from papagan_web.view import SCRIPTS, WORDS, Words, parts
 
 # System fonts: nothing to fetch, and every Turkish letter is in them.
 THEME = gr.themes.Base(
@@ -27,40 +26,52 @@ THEME = gr.themes.Base(
 )
 
 
-def build(api: Api) -> gr.Blocks:
+def build(can_sign_out: bool) -> gr.Blocks:
     with gr.Blocks(title="Papağan", analytics_enabled=False) as demo:
-        _page(demo, api, WORDS["tr"])
+        _page(demo, WORDS["tr"], can_sign_out)
     with demo.route("English", "en", show_in_navbar=False):
-        _page(demo, api, WORDS["en"])
+        _page(demo, WORDS["en"], can_sign_out)
     return demo
 
 
-def _page(demo: gr.Blocks, api: Api, words: Words) -> None:
-    header = panel("header", parts.header(words, None))
-    with gr.Tabs(overflow_behavior="wrap") as tabs:
-        with gr.Tab(words["chat"], id="chat"):
-            chat = Chat(api, words)
-        with gr.Tab(words["completion"], id="completion"):
-            completion = Completion(api, words)
-        with gr.Tab(words["tokenizer"], id="tokenizer") as tab:
-            tokenizer.build(api, words, tab)
-        with gr.Tab(words["about"], id="about"):
-            about = panel("about", parts.about(words, None))
-    timer = gr.Timer(2, active=False)
+def _page(demo: gr.Blocks, words: Words, can_sign_out: bool) -> None:
+    # Fetched at once: a tab that fetched its module when first opened would stay blank if the server was away then.
+    preloads = "".join(f'<link rel="modulepreload" href="{_url(words, module)}">' for module in SCRIPTS)
+    header = _panel(words, "header", parts.header(words, can_sign_out), preloads)
+    with gr.Row(elem_id="page"):
+        with gr.Column(scale=1, min_width=480), gr.Tabs(overflow_behavior="wrap") as tabs:
+            chat = _tab(words, "chat", parts.chat(words))
+            compare = _tab(words, "compare", parts.compare(words), visible=False)
+            _tab(words, "completion", parts.completion(words))
+            _tab(words, "tokenizer", parts.tokenizer(words))
+            _tab(words, "about", "<div class=about></div>")
+        with gr.Column(scale=0, min_width=264, elem_id="settings"), gr.Accordion(words["settings"]):
+            system = gr.Textbox(lines=2, max_lines=6, interactive=True, elem_id="system", **words["system"])
+            sliders = settings.sliders(words)
+            gr.Button(words["reset"], size="sm", elem_id="reset")
 
-    async def look() -> dict[Any, Any]:
-        """Runs when the page opens, and again until the model is ready."""
-        model = await api.model()
-        ready = model["status"] == "ready"
-        updates = {header: parts.header(words, model), timer: gr.Timer(active=not ready)}
-        if ready:
-            updates |= {about: parts.about(words, model), chat.notice: ""}
-            for sliders in (chat.sliders, completion.sliders):
-                updates |= zip(sliders, controls.model_defaults(model["defaults"]), strict=True)
-            if not model["chat"]:
-                updates |= {chat.notice: parts.notice(words["base_model"]), tabs: gr.Tabs(selected="completion")}
-        return updates
+    # These run in the browser alone. The header triggers `change` when the models or the settings have changed.
+    changes = [demo.load, header.change]
+    gr.on(changes, None, outputs=[system, *sliders], js=f"async () => ({_import(words, 'settings')}).shownValues()")
+    gr.on(changes, None, outputs=[chat, compare, tabs], js=f"async () => ({_import(words, 'header')}).tabUpdates()")
+    demo.load(None, js=f"async () => ({_import(words, 'settings')}).nameSliders()")
 
-    outputs = [header, timer, about, tabs, chat.notice, *chat.sliders, *completion.sliders]
-    gr.on([demo.load, timer.tick], look, None, outputs, **controls.QUIET)
-    demo.load(None, outputs=chat.messages, js=asset("page.js"), **controls.QUIET)
+
+def _tab(words: Words, name: str, html: str, visible: bool = True) -> gr.Tab:
+    with gr.Tab(words[name], id=name, elem_id=f"{name}-tab", visible=visible) as tab:
+        _panel(words, name, html)
+    return tab
+
+
+def _panel(words: Words, name: str, html: str, head: str | None = None) -> gr.HTML:
+    """Gradio gives the script its `element` and `trigger`. The panel stays hidden until its module has started."""
+    script = f"(async () => {{ ({_import(words, name)}).start(element, trigger); element.dataset.started = ''; }})()"
+    return gr.HTML(str(html), js_on_load=script, head=head, apply_default_css=False, elem_id=name, elem_classes="panel")
+
+
+def _import(words: Words, module: str) -> str:
+    return f"await import(new URL('{_url(words, module)}', document.baseURI))"
+
+
+def _url(words: Words, module: str) -> str:
+    return f"demo/{words['language']}/{module}.js"

@@ -1,8 +1,4 @@
-"""The page's words, and HTML made from text that nobody vouches for.
-
-Gradio's Chatbot and Markdown parse HTML in their text whatever their settings. So all that users and models write
-is drawn by the escaping macros of `assets/parts.html`, into `panel`s.
-"""
+"""The page's words and numbers, and its HTML, which the escaping macros of `assets/parts.html` make."""
 
 import re
 import tomllib
@@ -10,28 +6,23 @@ import unicodedata
 from importlib.resources import files
 from typing import Any
 
-import gradio as gr
 import jinja2
-from markdown_it import MarkdownIt
-from markupsafe import Markup
 from starlette.requests import Request
 
-from papagan_web.client import ApiError
+from papagan_web.client import Progress
 
 Words = dict[str, Any]
+_ASSETS = files("papagan_web") / "assets"
 _BYTES = "bytes:\\x"
 _BLOCK = re.compile(r"(?s).{1,64}\S{0,64}")  # ends between words where it can
 
 
 def asset(name: str) -> str:
-    return (files("papagan_web") / "assets" / name).read_text("utf-8")
+    return (_ASSETS / name).read_text("utf-8")
 
 
 WORDS: dict[str, Words] = {language: tomllib.loads(asset(f"{language}.toml")) for language in ("tr", "en")}
-
-_markdown = MarkdownIt("js-default", {"html": False, "breaks": True}).disable(
-    ["image", "link", "autolink", "reference", "entity"]
-)
+SCRIPTS = {file.name.removesuffix(".js"): file.read_text("utf-8") for file in (_ASSETS / "scripts").iterdir()}
 
 
 def number(value: float, words: Words, digits: int = 0) -> str:
@@ -39,25 +30,19 @@ def number(value: float, words: Words, digits: int = 0) -> str:
     return text.translate(str.maketrans(",.", ".,")) if words["language"] == "tr" else text
 
 
-def percent(share: float, words: Words) -> str:
-    return words["percent"].format(number(100 * share, words, 1 if share >= 0.001 else 3))
-
-
 _jinja = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
-_jinja.filters |= {"markdown": lambda text: Markup(_markdown.render(text)), "number": number, "percent": percent}
+_jinja.filters["number"] = number
 parts: Any = _jinja.from_string(asset("parts.html")).module
 
 
-def panel(name: str, value: Any = "", template: str = "${value}", script: str | None = None) -> gr.HTML:
-    return gr.HTML(
-        value, html_template=template, js_on_load=script and asset(script), apply_default_css=False, elem_id=name
-    )
-
-
-def explain(error: ApiError, words: Words) -> str:
-    """A notice in the visitor's language, or the server's own message where we have none."""
-    known = words["errors"]
-    return parts.notice(known.get(error.code) or known.get(str(error.status)) or str(error), "error")
+def figures(progress: Progress, words: Words) -> dict[str, str]:
+    """The small print under an answer."""
+    return {
+        "speed": words["speed"].format(number(progress.speed, words, 1)) if progress.speed else "",
+        "count": words["count"].format(number(progress.tokens, words)) if progress.tokens else "",
+        "wait": words["wait"].format(number(progress.wait, words, 2)) if progress.wait else "",
+        "end": words["cut"] if progress.finish == "length" else "",
+    }
 
 
 def composed(text: str) -> str:
