@@ -8,8 +8,8 @@ import papagan
 from papagan.checkpoint.locate import FIRST_MINI, MINI, locate
 from papagan.formats.folder.config import read_config
 from papagan_training.common.checkpoints import best_checkpoint, checkpoint_source, fingerprint
+from papagan_training.common.find_tokenizer import find_tokenizer
 from papagan_training.recipes.settings import load_recipe
-from papagan_training.tokenizer.find import find_tokenizer
 from papagan_training.train.settings import SftSettings
 from papagan_training.train.sft import sft
 from papagan_web.view import WORDS, parts

@@ -1,1 +1,1 @@
-"""Training tokenizers and comparing them: `papagan tokenizer`."""
+"""Training, extending and comparing tokenizers: `papagan tokenizer`."""

@@ -12,9 +12,8 @@ from papagan.checkpoint.locate import is_gguf
 from papagan.errors import PapaganError, needs_extra
 from papagan.formats.assets import read_assets
 from papagan.tokenizer import clean_text
-from papagan_training.shards.manifest import listed_source
-from papagan_training.shards.writer import batches
-from papagan_training.tokenizer.find import find_tokenizer
+from papagan_training.common.find_tokenizer import find_tokenizer
+from papagan_training.common.sources import batches, listed_source
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,8 @@ def compare(names: Sequence[str], texts: Iterable[tuple[str, str]]) -> list[Comp
 
 
 def open_encoder(name: str) -> Encoder:
-    if not Path(name).exists() and (encoder := _tiktoken(name)):
+    encoder = None if Path(name).exists() else _tiktoken(name)
+    if encoder:
         return encoder
     path = find_tokenizer(name)
     if path.is_dir():

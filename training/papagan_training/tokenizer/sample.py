@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from papagan.tokenizer import clean_text
-from papagan_training.shards.manifest import listed_source
+from papagan_training.common.sources import listed_source
 
 # Passages are sampled, not documents, so that a book counts by its length and no trainer skips a long line.
 PASSAGE = 2000
@@ -35,7 +35,8 @@ def take_sample(texts: Iterable[tuple[str, str]], characters: int, weights: Mapp
         for passage in passages(text):
             for _ in range(int(weights.get(source, 1) + rng.random())):
                 # Without the floor, short passages would slip into the room that a long one left.
-                if (lot := rng.random()) < floor:
+                lot = rng.random()
+                if lot < floor:
                     continue
                 heapq.heappush(kept, (lot, source, passage))
                 size += max(len(passage), _OVERHEAD)

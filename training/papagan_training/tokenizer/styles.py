@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 from papagan.errors import PapaganError, needs_extra
 from papagan.text.templates import USER_ID
 from papagan.tokenizer.export import save_json_tokenizer, write_json_tokenizer
-from papagan_training.corpus.masks import MASKS
+from papagan_training.common.text import MASKS
 from papagan_training.tokenizer.sample import PASSAGE
 
 CONTROL = [*(f"<|reserved{token}|>" for token in range(3, USER_ID)), "<|user|>", "<|assistant|>"]
@@ -84,7 +84,8 @@ def morphemes(passages: list[str]) -> Iterator[list[str]]:
     def cut(text: str) -> list[str]:
         ends = [0]
         for surface in tagger.parse(text).split():
-            if (start := text.find(surface, ends[-1])) >= 0:
+            start = text.find(surface, ends[-1])
+            if start >= 0:
                 ends.append(start + len(surface))
         return [text[start:end] for start, end in zip(ends, [*ends[1:], len(text)], strict=True) if start < end]
 
