@@ -13,6 +13,7 @@ import sys
 import time
 from dataclasses import asdict, dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import aiohttp
 
@@ -21,6 +22,20 @@ WORDS = (
     "an as at be by do go he if in is it me my no of on or so to up us we all and any are big but can car cat day dog "
     "end eye far few for get had has her him his how its job key law let lot low man may men new not now"
 )
+
+
+class Load(NamedTuple):
+    clients: int
+    words: int  # of each prompt; a word is one token
+    tokens: int  # of each answer
+
+    @classmethod
+    def parse(cls, text: str) -> "Load":
+        """From `8x24+40`."""
+        return cls(*map(int, text.replace("x", "+").split("+")))
+
+    def __str__(self) -> str:
+        return f"{self.clients} × {self.words:,} + {self.tokens}" if self.tokens > 1 else f"prompt of {self.words:,}"
 
 
 @dataclass
@@ -96,6 +111,11 @@ def measure(url: str, clients: int, prompt_words: int, tokens: int, api_key: str
     body = {"max_tokens": tokens, "temperature": 0, "ignore_eos": True} | fields
     bodies = [body | {"prompt": make_prompt(prompt_words)} for _ in range(clients)]
     return summarise(ask_together(f"{url}/completions", bodies, api_key))
+
+
+def speed(load: Load, result: Measure) -> float:
+    """Tokens a second: those of the answers, or, where an answer is one token, those of the prompt."""
+    return result.tokens_per_second * (load.words if load.tokens == 1 else 1)
 
 
 def memory_bandwidth(device: str = "cpu") -> float:

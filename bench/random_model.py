@@ -60,11 +60,13 @@ def random_model(out: Path, preset: str = "papagan-1.3b", kind: str | None = Non
     folder = out / f"random-{preset}"
     if not folder.exists():
         write_random_model(folder, PRESETS[preset])
-    if kind is None:
-        return folder
+    return folder if kind is None else gguf_of(folder, out / f"random-{preset}.{kind}.gguf", kind)
+
+
+def gguf_of(folder: Path, path: Path, kind: str) -> Path:
     from papagan.formats.gguf.writer import write_gguf
 
-    if not (path := out / f"random-{preset}.{kind}.gguf").exists():
+    if not path.exists():
         write_gguf(folder, path, kind)
     return path
 

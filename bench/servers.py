@@ -49,7 +49,7 @@ def running(*command: object) -> Iterator[Server]:
                     if process.poll() is not None or time.perf_counter() - started > 900:
                         log.seek(0)
                         raise RuntimeError(f"{command} did not start:\n{log.read()[-3000:]}")
-                    time.sleep(0.1)
+                    time.sleep(0.02)
             yield Server(url, psutil.Process(process.pid), time.perf_counter() - started)
         finally:
             process.terminate()
@@ -72,10 +72,3 @@ def llama_server(gguf: Path, slots: int, tokens_each: int, cache_mode: str):
     sizes = ("--parallel", slots, "--ctx-size", slots * -(-(tokens_each + 8) // 256) * 256, "--cache-ram", 0)
     threads = ("--threads", THREADS, "--threads-batch", THREADS, "--threads-http", slots + 4)
     return running(LLAMA_SERVER, "--model", gguf, *sizes, *threads, cache_mode)
-
-
-def llama_cpp_python(gguf: Path):
-    """By default it cuts off a running answer when another request arrives."""
-    threads = ("--n_threads", THREADS, "--n_threads_batch", THREADS)
-    settings = ("--interrupt_requests", "false", "--logits_all", "false", "--flash_attn", "true", "--verbose", "false")
-    return running(sys.executable, "-m", "llama_cpp.server", "--model", gguf, *threads, *settings)

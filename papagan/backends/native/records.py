@@ -12,6 +12,7 @@ PANEL = 32  # rows of weights that are packed together
 CHUNK = 32  # inputs that share a scale
 CHUNK_BYTES = 4 * CHUNK
 ROW_BLOCK = 64  # rows that pass a panel at a time, so that their sums stay in the first cache
+AHEAD = 8192  # bytes of weights that are asked for early; the hardware's prefetcher alone gets half the bandwidth
 QUERY_TILES = (1, 3, 6)  # how many queries attention has kernels for
 ACTIVATIONS = (None, "swiglu", "gelu", "gelu_tanh", "relu")
 NORMS = (None, "rms", "layer")

@@ -10,10 +10,8 @@ from llvmlite import ir
 
 from papagan.backends.native.kernels.emit import F32, I8, I16, I32, I64, Function, Value, Vector
 from papagan.backends.native.kernels.layouts import Block, Layout, words_of
-from papagan.backends.native.records import CHUNK, CHUNK_BYTES, INT8_FIELDS, PANEL, Rounding
+from papagan.backends.native.records import AHEAD, CHUNK, CHUNK_BYTES, INT8_FIELDS, PANEL, Rounding
 from papagan.backends.native.target import InstructionSet
-
-_AHEAD = 4096  # bytes; the hardware's own prefetcher stops at each page, and cannot fill the bus from one core
 
 
 def emit_product(module: ir.Module, isa: InstructionSet, layout: Layout, rounding: Rounding) -> None:
@@ -36,7 +34,7 @@ def emit_product(module: ir.Module, isa: InstructionSet, layout: Layout, roundin
             factors = [_Factors(f, layout, side) for side in sides]
             with f.loop(groups) as group:
                 for line in range(lines):
-                    (start + ((part * groups + group) * lines + line) * 64 + _AHEAD).prefetch()
+                    (start + ((part * groups + group) * lines + line) * 64 + AHEAD).prefetch()
                 weights = [arithmetic.prepare(decode(side, group)) for side in sides]
                 scales = [each.of(group) for each in factors]
                 chunk = inputs + (n * layout.chunks + group // per_chunk) * chunk_stride + group % per_chunk * 32

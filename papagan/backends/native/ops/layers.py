@@ -15,11 +15,13 @@ from papagan.backends.native.ops.machine import (
     gather,
     helper,
     ints,
+    prefetch,
     record_of,
     scatter,
 )
 from papagan.backends.native.records import (
     ACTIVATIONS,
+    AHEAD,
     CHUNK,
     CHUNK_BYTES,
     EMBED,
@@ -137,6 +139,11 @@ def product(address: int, first: int, last: int, scratch: int) -> None:
     op = _product(address, 0)
     rows = rows_at(op.rows, 0)
     starts, pitch, gates = ints(rows.adapter_starts), rows.pitch, scratch + ROW_BLOCK * CHUNK_BYTES
+    for n in range(op.term_count):  # the kernels prefetch all but the start of a run
+        term = _term(op.terms, n)
+        if term.first < last and first < term.last and not term.adapter:
+            for line in range(AHEAD // 64):
+                prefetch(term.weights + max(0, first - term.first) * term.panel_bytes + 64 * line)
     for panel in range(first, last):
         for block in range((rows.count + ROW_BLOCK - 1) // ROW_BLOCK):
             top = block * ROW_BLOCK

@@ -90,6 +90,11 @@ atomic_replace = _primitive(
 )
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 pause = _primitive(types.void, [], lambda b, _: _call(b, "llvm.x86.sse2.pause" if _X86 else "llvm.donothing", _VOID))
+prefetch = _primitive(
+    types.void,
+    [_long],
+    lambda b, _, at: _call(b, "llvm.prefetch.p0", _VOID, _counter(b, at), _I32(0), _I32(3), _I32(1)),
+)
 give_way = types.ExternalFunction("sched_yield", types.int32())
 sleep_microseconds = types.ExternalFunction("usleep", types.int32(types.uint32))
 
