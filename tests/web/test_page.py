@@ -412,6 +412,15 @@ def test_two_tabs_keep_each_others_chats_and_have_their_own_cache_scopes(script,
     assert salts["Ortak"] == salts["Soldan"] != salts["Sağdan"]
 
 
+def test_passing_the_tabs_by_keyboard_opens_none(script, me):
+    me.page.get_by_role("tab", name="Hakkında").focus()
+    me.set("top_k", 5)
+    script.models = TUNED
+    expect(me.look_again().page.get_by_role("tab", name="Karşılaştır")).to_be_visible()
+    me.ask("Hâlâ burada")
+    expect(me.page.locator("#chat .answer .text")).to_have_text("Hâlâ burada")
+
+
 def test_on_a_phone_the_box_and_the_card_are_on_the_screen(script, visit):
     script.models = [card("mini", demonstration=True), card("uzun-" * 20, parent="mini")]
     me = visit(script.url, **PHONE).ready()

@@ -50,11 +50,11 @@ def _page(demo: gr.Blocks, words: Words, can_sign_out: bool) -> None:
             sliders = settings.sliders(words)
             gr.Button(words["reset"], size="sm", elem_id="reset")
 
-    # These run in the browser alone. The header triggers `change` when the models or the settings have changed.
+    # These run in the browser alone. The header triggers `change` for the models and `input` for the settings.
     changes = [demo.load, header.change]
-    gr.on(changes, None, outputs=[system, *sliders], js=f"async () => ({_import(words, 'settings')}).shownValues()")
-    gr.on(changes, None, outputs=[chat, compare, tabs], js=f"async () => ({_import(words, 'header')}).tabUpdates()")
-    demo.load(None, js=f"async () => ({_import(words, 'settings')}).nameSliders()")
+    gr.on([*changes, header.input], None, outputs=[system, *sliders], js=_function(words, "settings", "shownValues"))
+    gr.on(changes, None, outputs=[chat, compare, tabs], js=_function(words, "header", "tabUpdates"))
+    demo.load(None, js=_function(words, "settings", "nameSliders"))
 
 
 def _tab(words: Words, name: str, html: str, visible: bool = True) -> gr.Tab:
@@ -65,12 +65,16 @@ def _tab(words: Words, name: str, html: str, visible: bool = True) -> gr.Tab:
 
 def _panel(words: Words, name: str, html: str, head: str | None = None) -> gr.HTML:
     """Gradio gives the script its `element` and `trigger`. The panel stays hidden until its module has started."""
-    script = f"(async () => {{ ({_import(words, name)}).start(element, trigger); element.dataset.started = ''; }})()"
+    script = f"{_import(words, name)}.then((panel) => {{ panel.start(element, trigger); element.dataset.started = 1 }})"
     return gr.HTML(str(html), js_on_load=script, head=head, apply_default_css=False, elem_id=name, elem_classes="panel")
 
 
+def _function(words: Words, module: str, name: str) -> str:
+    return f"async () => (await {_import(words, module)}).{name}()"
+
+
 def _import(words: Words, module: str) -> str:
-    return f"await import(new URL('{_url(words, module)}', document.baseURI))"
+    return f"import(new URL('{_url(words, module)}', document.baseURI))"
 
 
 def _url(words: Words, module: str) -> str:

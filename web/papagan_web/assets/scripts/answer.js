@@ -30,7 +30,7 @@ const HIGHLIGHTS = [
   ["strong", "", /(?<![\w*])\*\*[^\s*][^*\n]*\*\*(?![\d*])/],
 ];
 const HIGHLIGHTED = new RegExp(HIGHLIGHTS.map(([, , pattern]) => `(${pattern.source})`).join("|"), "gm");
-const MARKS = /(^ *`+|`+ *$|^\*\*|\*\*$|^#+)/;
+const MARKS = /(^ *`{1,3}|`{1,3} *$|^\*\*|\*\*$|^#+)/;
 
 function highlight(text) {
   const nodes = [];

@@ -68,7 +68,7 @@ function ask(kept, question) {
         box.notify(notice);
       });
       // A whole new answer in place of the last one is what was asked for, and needs no copy.
-      if (earlier?.turns.length === turns.length) chats.remove(earlier.id);
+      if (answer.content && earlier?.turns.length === turns.length) chats.remove(earlier.id);
     } finally {
       if (chat.turns === turns) save();
       else drawTurns(chat.turns);

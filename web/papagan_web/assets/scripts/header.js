@@ -35,17 +35,16 @@ export function start(element, trigger) {
     trigger("change");
   });
   picker.addEventListener("change", () => pickModel(picker.value));
-  watchSettings(() => trigger("change"));
+  watchSettings(() => trigger("input"));
   checkServer();
   for (const type of ["focus", "online"]) addEventListener(type, checkServer);
 
-  // By click or by arrow key, a tab that the visitor opens takes the focus.
-  for (const type of ["click", "focusin"]) {
-    document.addEventListener(type, ({ target }) => {
-      wanted = target.closest("[role=tab]")?.dataset.tabId ?? wanted;
-      remember("tab", wanted);
-    });
-  }
+  document.addEventListener("click", ({ target }) => {
+    const tab = target.closest("[role=tab]");
+    if (!tab) return;
+    wanted = tab.dataset.tabId;
+    remember("tab", wanted);
+  });
 
   // The chat takes the height that the header, its banners and the tabs leave, so its box is always on the screen.
   new ResizeObserver(() => {

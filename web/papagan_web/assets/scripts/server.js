@@ -4,6 +4,7 @@ import { words } from "./words.js";
 
 export const server = { status: "unknown", html: "", models: [], model: null };
 const listeners = [];
+let picked = recall("model");
 let timer;
 
 // Calls `listener` now, and whenever the status, the models or the picked model change.
@@ -13,6 +14,7 @@ export function watchServer(listener) {
 }
 
 export function pickModel(id) {
+  picked = id;
   remember("model", id);
   update({});
 }
@@ -21,7 +23,7 @@ function update(changes) {
   const before = JSON.stringify(server);
   Object.assign(server, changes);
   const { models } = server;
-  server.model = models.find(({ id }) => id === recall("model")) ?? models.find(({ chat }) => chat) ?? models[0] ?? null;
+  server.model = models.find(({ id }) => id === picked) ?? models.find(({ chat }) => chat) ?? models[0] ?? null;
   if (JSON.stringify(server) !== before) listeners.forEach((listener) => listener());
 }
 

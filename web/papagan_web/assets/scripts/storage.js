@@ -8,22 +8,23 @@ export function randomId() {
   return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-// `area` is "localStorage" or "sessionStorage". Even naming one throws where the browser has storage off.
-export function read(area, name) {
+// Storage throws when it is full, and even on being named where the browser has it off.
+function attempt(use, otherwise) {
   try {
-    return JSON.parse(window[area].getItem(PREFIX + name));
+    return use();
   } catch {
-    return null;
+    return otherwise;
   }
 }
 
+// `area` is "localStorage" or "sessionStorage".
+export const read = (area, name) => attempt(() => JSON.parse(window[area].getItem(PREFIX + name)), null);
+
 export function write(area, name, value) {
-  try {
+  return attempt(() => {
     window[area].setItem(PREFIX + name, JSON.stringify(value));
     return true;
-  } catch {
-    return false;
-  }
+  }, false);
 }
 
 // Drafts and settings: each tab has its own, and a new tab starts from the last that were written.
@@ -50,7 +51,7 @@ export class Records {
   // Oldest first.
   all() {
     const prefix = PREFIX + this.#kind;
-    const stored = Object.keys(localStorage).filter((key) => key.startsWith(prefix));
+    const stored = attempt(() => Object.keys(localStorage), []).filter((key) => key.startsWith(prefix));
     const ids = new Set([...stored.map((key) => key.slice(prefix.length)), ...this.#unsaved.keys()]);
     return [...ids].map((id) => this.get(id)).filter(Boolean).sort((a, b) => a.time - b.time);
   }
@@ -63,7 +64,7 @@ export class Records {
 
   remove(id) {
     this.#unsaved.delete(id);
-    localStorage.removeItem(PREFIX + this.#kind + id);
+    attempt(() => localStorage.removeItem(PREFIX + this.#kind + id));
     for (const record of this.#unsaved.values()) this.put(record);
   }
 
