@@ -1,38 +1,41 @@
 """`papagan.load`: a running model for Python programs, the terminal, the server and evaluation."""
 
+import logging
 import queue
 import weakref
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from papagan.backends import build_scheduler
 from papagan.checkpoint.locate import locate
 from papagan.engine.client import Engine
 from papagan.engine.constraint import Constraint
 from papagan.engine.request import Event, Request, Result
-from papagan.errors import PapaganError, RequestError
+from papagan.errors import IncompleteAnswer, KernelsFailed, PapaganError, RequestError
 from papagan.formats.assets import Assets, read_assets
+from papagan.generation import Answer, AnswerEvent, ChatRequest, CompletionRequest, Generation, GenerationRequest
 from papagan.options import Options
+from papagan.preparation import chat_turn, engine_request, prepare_chat, prepare_completion, text_prompt
 from papagan.sampling import Sampling
-from papagan.text.messages import Message, as_messages
+from papagan.text.messages import Message, as_messages, as_tools
+from papagan.text.parser import Text
 from papagan.tokenizer import common_prefix
 
-Messages = str | Iterable[Message | Mapping[str, str]]
+log = logging.getLogger(__name__)
 
+Messages = str | Iterable[Message | Mapping[str, Any]]
+R = TypeVar("R", bound=GenerationRequest)
 
-class _ConstraintCheck:
-    def __init__(self, assets: Assets) -> None:
-        self._assets = assets
-        self._vocabulary: Any = None
-
-    def __call__(self, constraint: Constraint) -> None:
-        from papagan.engine.grammar import grammar_vocabulary, validate
-
-        self._vocabulary = self._vocabulary or grammar_vocabulary(self._assets.tokenizer, self._assets.end_ids)
-        validate(constraint, self._vocabulary)
+_CONSTRAINTS: dict[str, Any] = {
+    "json_schema": Constraint.json,
+    "regex": Constraint.regex,
+    "choices": Constraint.choice,
+    "grammar": Constraint.grammar,
+}
 
 
 class Model:
@@ -41,13 +44,16 @@ class Model:
     def __init__(self, model: str | Path, options: Options, *, own_process: bool = False) -> None:
         self.name = str(model)
         self.path = locate(model)
-        self.assets = read_assets(self.path, options.chat_template)
+        self.adapters = list(options.adapters)
+        try:
+            self.engine, self.assets = _start(self.path, options, own_process)
+        except KernelsFailed as error:
+            if not (own_process and options.kernels):
+                raise
+            log.warning("%s Starting again without them.", error)
+            self.engine, self.assets = _start(self.path, replace(options, kernels=False), own_process)
         self.tokenizer = self.assets.tokenizer
-        # A process of its own reads the assets again: tokenizers do not pickle.
-        build = partial(build_scheduler, self.path, options, None if own_process else self.assets)
-        self.engine = Engine(build, max_queue=options.max_queue, own_process=own_process, adapters=options.adapters)
-        self.info = self.engine.wait_until_loaded()
-        self.engine.check_constraint = _ConstraintCheck(self.assets)
+        self.info = self.engine.info
         self.close = weakref.finalize(self, self.engine.close)
 
     def __enter__(self) -> Self:
@@ -57,53 +63,70 @@ class Model:
         self.close()
 
     def chat(self, messages: Messages, **settings: Any) -> str:
-        """The answer to a question, or to a list of messages. `settings` are those of `request`."""
+        """The text of the answer to a question, or to a list of messages."""
         return "".join(self.stream_chat(messages, **settings))
 
     def stream_chat(self, messages: Messages, **settings: Any) -> Generator[str, None, None]:
-        request = self.request(self.chat_prompt(messages), **settings)
-        return (event.text for _, event in self.events([request]) if event.text)
+        if settings.get("tools"):
+            raise RequestError("chat gives only text. For tool calls, use respond.", "tools")
+        request = chat_request(messages, **settings)
+        return self._text(self.prepare(request), request)
+
+    def respond(self, messages: Messages, **settings: Any) -> Answer:
+        """The answer with its reasoning, tool calls, finish reason and usage."""
+        return self.generate(chat_request(messages, **settings))[0]
 
     def complete(self, prompt: str | Sequence[int], **settings: Any) -> str:
         """The text that follows `prompt`."""
-        ids = self.text_prompt(prompt) if isinstance(prompt, str) else prompt
-        return self.run([self.request(ids, continues=True, **settings)])[0].text
+        request = _neutral_request(CompletionRequest, settings | {"prompts": [prompt]})
+        return "".join(self._text(self.prepare(request), request))
 
-    def score(self, text: str, context: str = "") -> float:
+    def score(self, text: str, context: str = "", *, adapter: str | None = None) -> float:
         """The natural logarithm of the probability of `text` after `context`."""
-        before = self.text_prompt(context)
-        whole = self.text_prompt(context + text) if context else before + self.tokenizer.encode(text)
+        before = self.text_prompt(context, parse_special=False)
+        whole = self.text_prompt(context + text, parse_special=False)
+        if not context:
+            whole = before + self.tokenizer.encode(text)
         # A token that spans the joint is scored with `text`.
         start = common_prefix(before, whole)
         if start == 0:
             whole, start = self.text_prompt("") + whole, 1
-        result = self.run([Request(whole, max_tokens=0, score_from=start)])[0]
+        result = self.run([Request(whole, max_tokens=0, score_from=start, adapter=adapter)])[0]
         return sum(score.logprob for score in result.prompt_scores)
 
-    def chat_prompt(self, messages: Messages) -> list[int]:
-        if self.assets.template is None:
-            raise RequestError(
-                "This is a base model with no chat template, so it cannot chat. "
-                "Use text completion (/v1/completions), or give it a template with --chat-template.",
-                "messages",
-            )
-        return self.assets.template.prompt(as_messages(messages))
+    def prepare(self, request: GenerationRequest) -> Generation:
+        """Tokenise, and build what the engine and the parsers need. It submits nothing."""
+        if isinstance(request, ChatRequest):
+            return prepare_chat(request, self.assets, self.info.context)
+        assert isinstance(request, CompletionRequest)
+        return prepare_completion(request, self.assets)
 
-    def text_prompt(self, text: str) -> list[int]:
-        """Empty text becomes the token that starts a document."""
-        start = self.tokenizer.eos_id if self.tokenizer.bos_id is None else self.tokenizer.bos_id
-        return self.tokenizer.encode_prompt(text) or ([] if start is None else [start])
+    def stream(self, generation: Generation) -> Generator[tuple[int, AnswerEvent], None, None]:
+        """Each event as it comes, with its choice. Closing the iterator cancels the rest."""
+        with closing(self.events(generation.requests)) as events:
+            for index, event in events:
+                yield from generation.read(index, event)
+
+    def generate(self, request: GenerationRequest) -> list[Answer]:
+        """An answer for each choice."""
+        generation = self.prepare(request)
+        for index, result in enumerate(self.run(generation.requests)):
+            generation.read(index, result)
+        return generation.answers
+
+    def prompt(self, request: ChatRequest) -> list[int]:
+        return chat_turn(request, self.assets, request.messages).prompt
+
+    def chat_prompt(self, messages: Messages) -> list[int]:
+        return self.prompt(chat_request(messages))
+
+    def text_prompt(self, text: str, parse_special: bool | None = None) -> list[int]:
+        return text_prompt(text, self.assets, parse_special)
 
     def request(self, prompt: Sequence[int], **settings: Any) -> Request:
-        """`settings` are the fields of `Sampling`, over the model's defaults, and those of `Request`."""
-        sampling = {f.name: settings.pop(f.name) for f in fields(Sampling) if f.name in settings}
-        if isinstance(settings.get("stop"), str):
-            settings["stop"] = [settings["stop"]]
-        schema = settings.pop("json_schema", None)
-        if schema is not None:
-            settings["constraint"] = Constraint.json(schema)
-        given = {name: value for name, value in settings.items() if value is not None}
-        return Request(prompt, self.assets.defaults.but(**sampling), **given)
+        """For `run`. It takes the settings of `complete`, and `choice`, `continues` and `score_from` of `Request`."""
+        own = {name: settings.pop(name) for name in ("choice", "continues", "score_from") if name in settings}
+        return replace(engine_request(_neutral_request(GenerationRequest, settings), self.assets, prompt), **own)
 
     def run(self, requests: Sequence[Request]) -> list[Result]:
         """Run the requests together and wait for all."""
@@ -112,8 +135,8 @@ class Model:
             results[index].add(event)
         return results
 
-    def events(self, requests: Sequence[Request]) -> Iterator[tuple[int, Event]]:
-        """Each event as it comes, with its request's index. Closing the iterator cancels the rest."""
+    def events(self, requests: Sequence[Request]) -> Generator[tuple[int, Event], None, None]:
+        """Each of the engine's events as it comes, with its request's index. Closing the iterator cancels the rest."""
         inbox: queue.SimpleQueue[Event] = queue.SimpleQueue()
         ids = self.engine.submit(requests, inbox.put)
         try:
@@ -121,13 +144,86 @@ class Model:
             while unfinished:
                 event = inbox.get()
                 if event.finish == "error":
-                    raise PapaganError(event.error)
+                    raise RequestError(event.error or "", event.param) if event.param else PapaganError(event.error)
                 unfinished -= event.finish is not None
                 yield event.id - ids[0], event
         finally:
             self.engine.cancel(ids)
 
+    def _text(self, generation: Generation, request: GenerationRequest) -> Generator[str, None, None]:
+        with closing(self.stream(generation)) as events:
+            yield from (event.text for _, event in events if isinstance(event, Text))
+        check_whole(generation.answers[0], request)
+
 
 def load(model: str | Path, **options: Any) -> Model:
     """Run `model`: a folder, a GGUF file, a hub id or an alias. `options` are the fields of `Options`."""
     return Model(model, Options(**options))
+
+
+def chat_request(messages: Messages, **settings: Any) -> ChatRequest:
+    """From the keywords of `Model.respond`. Messages, tools and tool_choice may be in OpenAI's form."""
+    settings["tools"] = as_tools(settings.get("tools"))
+    choice = settings.get("tool_choice")
+    if isinstance(choice, Mapping):
+        function = choice.get("function", choice)
+        if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+            raise RequestError("A tool_choice that is an object must name a function.", "tool_choice")
+        settings |= {"tool_choice": "required", "tool_name": function["name"]}
+    if "chat_template_kwargs" in settings:
+        settings["template_kwargs"] = settings.pop("chat_template_kwargs")
+    return _neutral_request(ChatRequest, settings | {"messages": as_messages(messages)})
+
+
+def check_whole(answer: Answer, request: GenerationRequest) -> None:
+    """Text alone cannot show that it was cut off before it fitted its constraint."""
+    if request.constraint is not None and (answer.finish_reason == "length" or answer.stop is not None):
+        cause = "Raise max_tokens, or shorten the prompt" if answer.stop is None else f"It met the stop {answer.stop!r}"
+        raise IncompleteAnswer(f"The answer was cut off before it fitted its constraint. {cause}.", answer.text)
+
+
+def _neutral_request(kind: type[R], settings: Mapping[str, Any]) -> R:
+    given = {name: value for name, value in settings.items() if value is not None}
+    sampling = {each.name: given.pop(each.name) for each in fields(Sampling) if each.name in given}
+    constraints = [make(given.pop(name)) for name, make in _CONSTRAINTS.items() if name in given]
+    if len(constraints) > 1:
+        raise RequestError(f"Give only one of {', '.join(_CONSTRAINTS)}.", "constraint")
+    if constraints:
+        given["constraint"] = constraints[0]
+    if isinstance(given.get("stop"), str):
+        given["stop"] = [given["stop"]]
+    if isinstance(given.get("logprobs"), bool):
+        given["logprobs"] = 0 if given["logprobs"] else None
+    unknown = given.keys() - ({each.name for each in fields(kind)} - {"sampling", "n"})
+    if unknown:
+        raise RequestError(f"{min(unknown)} is not a setting of this method.", min(unknown))
+    return kind(sampling=sampling, **{"owner": None} | given)
+
+
+def _start(path: Path, options: Options, own_process: bool) -> tuple[Engine, Assets]:
+    # Tokenizers do not pickle, so a process of its own reads the assets too, while this one does.
+    assets = None if own_process else read_assets(path, options.chat_template)
+    build = partial(build_scheduler, path, options, assets)
+    engine = Engine(build, max_queue=options.max_queue, own_process=own_process, adapters=list(options.adapters))
+    try:
+        assets = assets or read_assets(path, options.chat_template)
+        engine.wait_until_loaded()
+    except BaseException:
+        engine.abort()
+        raise
+    engine.check_constraint = _ConstraintCheck(assets)
+    return engine, assets
+
+
+class _ConstraintCheck:
+    """Loads llguidance and builds its vocabulary only when a request needs them."""
+
+    def __init__(self, assets: Assets) -> None:
+        self._assets = assets
+        self._vocabulary: Any = None
+
+    def __call__(self, constraint: Constraint) -> None:
+        from papagan.engine.grammar import grammar_vocabulary, validate
+
+        self._vocabulary = self._vocabulary or grammar_vocabulary(self._assets.tokenizer, self._assets.end_ids)
+        validate(constraint, self._vocabulary)

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+COMPOSE_GGUF_ADVICE = "With Docker Compose, set PAPAGAN_BUILD_GGUF=1 and run docker compose up --build."
+
 
 class PapaganError(Exception):
     """Something the user can put right; the message names the cause."""
@@ -17,6 +19,14 @@ class RequestError(PapaganError):
         super().__init__(message)
         self.param = param
         self.code = code
+
+
+class IncompleteAnswer(PapaganError):
+    """An answer ended before it fitted its constraint. `text` is what it had written."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
 
 
 class QueueFull(PapaganError):
@@ -41,4 +51,5 @@ def needs_extra(extra: str) -> Iterator[None]:
         command = f'{shlex.quote(sys.executable)} -m pip install "papagan[{extra}]"'
         if extra == "gguf" and sys.platform == "linux":  # GCC 12 would miscompile llama.cpp's AMX code
             command = f'CXXFLAGS="-fno-tree-dse -fno-dse" {command}'
-        raise PapaganError(f"This needs the '{extra}' extra ({error.name} is not installed). Run: {command}") from error
+        advice = f"Run: {command}" + (f"\n{COMPOSE_GGUF_ADVICE}" if extra == "gguf" else "")
+        raise PapaganError(f"This needs the '{extra}' extra ({error.name} is not installed). {advice}") from error

@@ -12,14 +12,16 @@ def run(*arguments, typed=""):
 
 
 def test_a_conversation_keeps_its_history_survives_a_long_question_and_starts_again(tiny_model):
-    typed = "Selam\n\nnasılsın\n" + "🦜" * 100 + "\n/new\nSelam\n"
-    done = run("chat", tiny_model, "--temperature", 0, "--max-tokens", 6, typed=typed)
+    typed = "Selam\n\nnasılsın\n" + "🦜" * 100 + "\n/new\n/help\n/nwe\nSelam\n/quit\nunread\n"
+    done = run("chat", tiny_model, "--temperature", 0, "--max-tokens", 6, "--threads", 1, "--no-drafts", typed=typed)
     with papagan.load(tiny_model) as model:
         first = model.chat("Selam", temperature=0, max_tokens=6)
         history = [Message("user", "Selam"), Message("assistant", first), Message("user", "nasılsın")]
         second = model.chat(history, temperature=0, max_tokens=6)
     assert done.stdout == _CONTROL_CHARACTERS.sub("", f"{first}\n{second}\n{first}\n")
     assert (done.returncode, "maximum context length is 256" in done.stderr) == (0, True)
+    assert (done.stderr.count("start again"), done.stderr.count("tokens a second")) == (2, 3)
+    assert "There is no command /nwe" in done.stderr
 
 
 def test_a_mistyped_model_gets_one_line(tmp_path):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from papagan.backends.capacity import choose_context, choose_pages
-from papagan.backends.sampler import sample
+from papagan.backends.native.sampler import ArraySampler
 from papagan.engine.backend import Limits, Pick, Picked, Span, StepCost
 from papagan.engine.pages import PAGE, PageTable
 from papagan.engine.request import EngineInfo
-from papagan.errors import PapaganError
+from papagan.errors import COMPOSE_GGUF_ADVICE, PapaganError
 from papagan.libllama import Device, find_devices, last_errors, llama, open_model, read_metadata
 from papagan.machine import usable_cores
 from papagan.options import Options, parse_device
@@ -28,14 +28,11 @@ class LlamaCppBackend:
     def __init__(self, path: Path, options: Options, tokenizer_size: int) -> None:
         if options.max_sequences > _MAX_SEQUENCES:
             raise PapaganError(f"llama.cpp runs at most {_MAX_SEQUENCES} sequences. Lower --max-sequences.")
-        if options.dtype != "auto" or options.quantize:
-            option = "--quantize" if options.quantize else "--dtype"
-            raise PapaganError(f"A GGUF runs in the type that it was written in. Leave {option} out.")
         if options.adapters:
             raise PapaganError(
                 "llama.cpp cannot mix adapters in a batch. Serve the model's folder, or merge the adapter."
             )
-        gpu = _pick_gpu(options.device)
+        gpu = pick_gpu(options.device)
         with ExitStack() as stack:
             devices = (ctypes.c_void_p * 2)(gpu.handle if gpu else None)
             model = open_model(path, devices=ctypes.addressof(devices), n_gpu_layers=-1 if gpu else 0)
@@ -51,6 +48,7 @@ class LlamaCppBackend:
             self._batch = llama.llama_batch_init(_STEP_TOKENS, 0, 1)
             stack.callback(llama.llama_batch_free, self._batch)
             self.close = stack.pop_all().close
+        self._sampler = ArraySampler(_STEP_TOKENS, tokenizer_size)
         self._logit_width = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
 
     def _size(self, model: Any, options: Options, gpu: Device | None, tokenizer_size: int) -> None:
@@ -111,9 +109,9 @@ class LlamaCppBackend:
         if code:
             raise RuntimeError(f"llama_decode returned {code}: {last_errors()}")
         if not picks:
-            return sample(np.empty((0, self.info.vocab_size), np.float32), picks)
+            return self._sampler.sample(np.empty((0, self.info.vocab_size), np.float32), picks)
         logits = np.ctypeslib.as_array(llama.llama_get_logits(self._context), (len(picks), self._logit_width))
-        return sample(logits[:, : self.info.vocab_size], picks)
+        return self._sampler.sample(logits[:, : self.info.vocab_size], picks)
 
     def fork(self, source: int, empty_slot: int, length: int) -> None:
         self.pages.share(source, empty_slot, length)
@@ -125,7 +123,7 @@ class LlamaCppBackend:
             raise RuntimeError(f"llama.cpp could not cut sequence {slot} back to {length} tokens.")
 
 
-def _pick_gpu(name: str) -> Device | None:
+def pick_gpu(name: str) -> Device | None:
     kind, index = parse_device(name)
     gpus = [] if kind == "cpu" else find_devices()
     if kind in ("auto", "cpu"):
@@ -136,7 +134,7 @@ def _pick_gpu(name: str) -> Device | None:
             return gpu
     raise PapaganError(
         f"--device {name} was asked for, but this llama-cpp-python sees no such GPU. "
-        f"It must be built with CMAKE_ARGS=-DGGML_{'CUDA' if kind == 'cuda' else 'METAL'}=ON."
+        f"It must be built with CMAKE_ARGS=-DGGML_{'CUDA' if kind == 'cuda' else 'METAL'}=ON. {COMPOSE_GGUF_ADVICE}"
     )
 
 

@@ -62,7 +62,7 @@ class Constraint:
         return json.loads(self.text) if self.kind == "choice" else []
 
 
-def checked_schema(schema: Mapping[str, Any] | str | bool) -> dict[str, Any]:
+def checked_schema(schema: Mapping[str, Any] | str | bool, *, lenient: bool = False) -> dict[str, Any]:
     """The JSON schema as llguidance should read it."""
     try:
         value = json.loads(schema) if isinstance(schema, str) else schema
@@ -73,7 +73,7 @@ def checked_schema(schema: Mapping[str, Any] | str | bool) -> dict[str, Any]:
     except (TypeError, ValueError) as error:
         raise RequestError(f"The schema is not valid JSON: {error}.", "constraint") from None
     _check_size(text, "schema")
-    adapted = adapt_schema(json.loads(text))
+    adapted = adapt_schema(json.loads(text), lenient=lenient)
     check_patterns(patterns_of(adapted))
     return adapted
 

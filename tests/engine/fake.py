@@ -1,13 +1,14 @@
 """A back end whose logits are a hash of everything that it finds in its pages, so that any mix-up shows."""
 
 import random
+from collections import defaultdict
 
 import numpy as np
 
-from papagan.backends.sampler import sample
 from papagan.engine.backend import Limits
 from papagan.engine.pages import PAGE, PageTable
-from papagan.engine.request import EngineInfo
+from papagan.engine.request import EngineInfo, Result
+from tests.engine.reference_sampler import sample
 
 VOCAB, CONTEXT = 512, 96
 
@@ -78,3 +79,15 @@ class FakeBackend:
     @property
     def computed(self):
         return sum(len(span.tokens) for spans in self.steps for span in spans)
+
+
+def drain(scheduler, requests=(), results=None):
+    results = defaultdict(Result) if results is None else results
+    for number, request in enumerate(requests):
+        scheduler.add({number: request})
+    for _ in range(5000):
+        if not scheduler.busy:
+            return results
+        for event in scheduler.step():
+            results[event.id].add(event)
+    raise AssertionError("the scheduler is stuck")

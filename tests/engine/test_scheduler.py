@@ -1,41 +1,17 @@
 """Whatever the scheduler does to save work, each request gets what it would get alone."""
 
-import queue
 import random
-import threading
 from collections import defaultdict
 
 import pytest
 import torch
 
 from papagan.engine.backend import StepCost
-from papagan.engine.client import Engine
 from papagan.engine.request import Request, Result
-from papagan.engine.scheduler import Scheduler
-from papagan.errors import EngineStopped, QueueFull
 from papagan.sampling import Sampling
-from papagan.tokenizer import load_tokenizer
-from tests.engine.fake import CONTEXT, FakeBackend, logits_after
+from tests.engine.fake import CONTEXT, FakeBackend, drain, logits_after
 
 GREEDY = Sampling(temperature=0)
-
-
-@pytest.fixture(scope="module")
-def schedule(tiny_tokenizer):
-    tokenizer = load_tokenizer(tiny_tokenizer)
-    return lambda backend: Scheduler(backend, tokenizer, frozenset({2}), ["a"])
-
-
-def drain(scheduler, requests=(), results=None):
-    results = defaultdict(Result) if results is None else results
-    for number, request in enumerate(requests):
-        scheduler.add({number: request})
-    for _ in range(5000):
-        if not scheduler.busy:
-            return results
-        for event in scheduler.step():
-            results[event.id].add(event)
-    raise AssertionError("the scheduler is stuck")
 
 
 def random_request(rng, stems):
@@ -205,34 +181,3 @@ def test_nan_fails_its_own_request_only(schedule):
     samplings = enumerate((GREEDY, Sampling(), GREEDY))
     results = drain(schedule(backend), [Request([100 + n], each, 3, ignore_eos=True) for n, each in samplings])
     assert [results[n].finish for n in range(3)] == ["error", "error", "length"]
-
-
-def test_a_failed_step_is_survived_and_a_dead_device_is_not(schedule):
-    backend = FakeBackend()
-    engine = Engine(lambda: schedule(backend))
-    engine.wait_until_loaded()
-    for failures, finish in ((1, "error"), (0, "length"), (2, "error")):
-        backend.failures = failures
-        inbox = queue.Queue()
-        engine.submit([Request([100], GREEDY, 1, ignore_eos=True)], inbox.put)
-        assert inbox.get(timeout=30).finish == finish
-    assert "the device broke" in engine.failure
-    with pytest.raises(EngineStopped):
-        engine.submit([Request([100])], print)
-    engine.close()
-
-
-def test_a_full_queue_refuses_and_a_cancellation_frees_it(schedule):
-    backend, gate = FakeBackend(sequences=1), threading.Event()
-    engine, inbox, request = Engine(lambda: schedule(backend), max_queue=1), queue.Queue(), Request([100], GREEDY, 1)
-    engine.wait_until_loaded()
-    step = backend.step
-    backend.step = lambda *arguments: gate.wait() and step(*arguments)
-    ids = engine.submit([request, request], lambda event: None)
-    with pytest.raises(QueueFull):
-        engine.submit([request], inbox.put)
-    engine.cancel(ids)
-    engine.submit([request], inbox.put)
-    gate.set()
-    assert inbox.get(timeout=30).finish
-    engine.close()

@@ -1,4 +1,4 @@
-"""From logits to tokens and log-probabilities, in NumPy."""
+"""From logits to tokens and log-probabilities, in plain NumPy: what the back ends' samplers must equal."""
 
 from collections.abc import Sequence
 

@@ -1,22 +1,17 @@
-"""Logits processors, stop strings and schemas."""
+"""Logits processors and stop strings."""
 
-import json
 
-import jsonschema
 import pytest
 import torch
 import transformers as hf
 from hypothesis import given
 from hypothesis import strategies as st
 
-import papagan
-from papagan.backends.sampler import processed
 from papagan.engine.backend import Pick
 from papagan.engine.processors import Dry, PresenceAndFrequency, Repetition
 from papagan.engine.stopping import StopFilter
-from papagan.errors import RequestError
 from papagan.sampling import Sampling
-from tests import tiny
+from tests.engine.reference_sampler import processed
 
 LOGITS = 3 * torch.randn(1, 700, generator=torch.Generator().manual_seed(0))
 
@@ -81,36 +76,29 @@ def test_only_a_possible_stop_is_held_back():
     ]
 
 
-SCHEMA = {
-    "type": "object",
-    "properties": {
-        "şehir": {"enum": ["İzmir", "Ağrı 🦜"]},
-        "ad": {"type": "string", "maxLength": 6},
-        "sayılar": {"type": "array", "items": {"type": "integer", "minimum": 0, "maximum": 99}, "maxItems": 3},
-    },
-    "required": ["şehir", "ad", "sayılar"],
-    "additionalProperties": False,
-}
+@pytest.mark.parametrize(
+    ("stops", "parts", "text", "matched"),
+    [
+        (["<|a|>"], ["x", ("<|a|>",), "y"], "x", "<|a|>"),
+        (["\n<|a|>user"], ["x\n", ("<|a|>",), "us", "er"], "x", "\n<|a|>user"),
+        (["<|a|>user"], ["x", ("<|a|>",), "us", "b", ("<|a|>",)], "xusb", None),
+        (["a", "<"], ["x", ("<|a|>",), "y"], "xy", None),
+        (["xy"], ["x", ("<|a|>",), "y"], "", "xy"),
+    ],
+)
+def test_a_stop_string_sees_a_control_token_that_it_spells(stops, parts, text, matched):
+    streamed, got = StopFilter(stops), ""
+    for part in parts:
+        if streamed.matched is None:
+            streamed.push(part) if isinstance(part, str) else streamed.push_control(*part)
+            got += streamed.take(last=streamed.matched is not None)
+    assert (got + streamed.take(last=True), streamed.matched) == (text, matched)
 
 
-@pytest.mark.parametrize("dummy_prefix", [False, True])
-def test_even_a_random_model_follows_a_schema(tmp_path, dummy_prefix):
-    tokenizer = tiny.write_tokenizer(tmp_path / "t", add_dummy_prefix=dummy_prefix)
-    with papagan.load(tiny.write_model(tmp_path / "m", tokenizer, vocab_size=544)) as model:
-        requests = [model.request([1, 17, 18], json_schema=SCHEMA, seed=n, dry_multiplier=5) for n in range(12)]
-        for result in model.run(requests):
-            assert result.finish == "stop"
-            jsonschema.validate(json.loads(result.text), SCHEMA)
-        with pytest.raises(RequestError, match="cannot be enforced"):
-            model.chat("Selam", json_schema={"type": "nonsense"})
-
-
-def test_seed_choice_bias_and_ignore_eos(tiny_model):
-    with papagan.load(tiny_model) as model:
-
-        def tokens(**settings):
-            return model.run([model.request([1, 17, 18], max_tokens=12, **settings)])[0].tokens
-
-        assert tokens(seed=7) == tokens(seed=7) != tokens(seed=7, choice=1)
-        assert tokens(logit_bias={2: 100}) == [2]
-        assert tokens(logit_bias={2: 100}, ignore_eos=True) == [2] * 12
+def test_dry_adds_to_the_other_penalties():
+    pick = Pick(0)
+    for processor in (PresenceAndFrequency(1, 0, 9), Dry(Sampling(dry_multiplier=2), [], [b"a"] * 4)):
+        for token in (1, 2, 3, 1, 2):
+            processor.push(token)
+        processor.apply(pick)
+    assert processed(torch.zeros(4).numpy(), pick).tolist() == [0, -1, -1, -3]
