@@ -21,6 +21,8 @@ Ints = NDArray[np.int32]
 
 
 class NativeEncoder:
+    batch_tokens = 2048
+
     def __init__(self, config: EncoderConfig, arrays: Iterable[tuple[str, NDArray[Any]]], options: Options) -> None:
         library = open_library()
         library.prepare("attention", "layers", "quantise", "pool", "packing")
@@ -41,6 +43,8 @@ class NativeEncoder:
                 self._matrices[name] = packer.quantised(packer.floats(array, lasting=False), "Q8_0")
             else:
                 self._matrices[name] = packer.floats(array.astype(options.dtype))
+        held = [*(matrix.data for matrix in self._matrices.values()), *self._arrays.values()]
+        self.weight_bytes = sum(array.nbytes for array in held)
         self.name = f"native, {'int8' if in_int8 else options.dtype}, {library.isa.name}"
 
         tokens = max(_STEP_TOKENS, config.positions)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from papagan.errors import PapaganError
-from papagan.files import read_json
+from papagan.files import explaining, read_json
 from papagan.model.config import LinearScaling, Llama3Scaling, PapaganConfig, RopeScaling, YarnScaling
 
 ARCHITECTURES = {
@@ -27,19 +27,15 @@ _SIZES = {
 }
 _DEFAULT_CONTEXT = {"llama": 2048, "mistral": 131_072, "qwen2": 32_768, "qwen3": 32_768, "gpt_neox": 2048}
 _ROPE_TYPES = {LinearScaling: "linear", YarnScaling: "yarn", Llama3Scaling: "llama3"}
-_GELUS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
+GELUS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _GGUF_ROUTE = "Convert the model to GGUF with llama.cpp and serve that file."
 
 
 def read_config(folder: Path) -> PapaganConfig:
     path = folder / "config.json"
     raw = read_json(path)
-    try:
+    with explaining(path):
         return from_hf(raw)
-    except KeyError as error:
-        raise PapaganError(f"{path} lacks the field {error}.") from None
-    except (PapaganError, TypeError, ValueError, AttributeError) as error:
-        raise PapaganError(f"{path}: {error}") from None
 
 
 def from_hf(raw: dict[str, Any]) -> PapaganConfig:
@@ -94,12 +90,12 @@ def yarn_attention_factor(factor: float, slope: float = 1.0) -> float:
 
 def _neox_fields(raw: dict[str, Any], rope: dict[str, Any]) -> dict[str, Any]:
     activation = raw.get("hidden_act", "gelu")
-    if activation not in _GELUS:
+    if activation not in GELUS:
         raise PapaganError(f"hidden_act '{activation}' is not implemented. {_GGUF_ROUTE}")
     return {
         "norm": "layer",
         "norm_eps": raw.get("layer_norm_eps", 1e-5),
-        "mlp": _GELUS[activation],
+        "mlp": GELUS[activation],
         "qkv_bias": raw.get("attention_bias", True),
         "out_bias": raw.get("attention_bias", True),
         "mlp_bias": True,
@@ -147,7 +143,7 @@ def config_to_write(config: PapaganConfig, dtype: str, origin: Path | None) -> d
     """If the model descends from the folder `origin`, that folder's config with every field that we do not use."""
     raw = to_hf(config)
     if origin is not None:
-        with suppress(PapaganError, KeyError, TypeError, ValueError, AttributeError):  # no config, or a foreign one
+        with suppress(PapaganError), explaining(origin):  # it has no config, or a foreign one
             original = read_json(origin / "config.json")
             original |= {name: raw[name] for name in ("architectures", "vocab_size", "tie_word_embeddings")}
             if from_hf(original).context != config.context:

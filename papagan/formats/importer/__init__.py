@@ -4,16 +4,11 @@ The strict loader takes only what transformers writes. This package works from e
 checkpoint, and keeps the result. Nothing here imports torch until a checkpoint needs importing.
 """
 
-import hashlib
-import json
 import logging
-import re
 from pathlib import Path
 
 from papagan.files import read_json, write_aside
 from papagan.formats.folder.names import NOTES
-
-VERSION = 1  # part of the cache's key: raise it when a checkpoint would be read differently
 
 log = logging.getLogger(__name__)
 
@@ -21,13 +16,10 @@ log = logging.getLogger(__name__)
 def imported(folder: Path) -> Path:
     """The model folder made from `folder`. It lives in the hub's cache, and is made anew when a file changes."""
     from filelock import FileLock
-    from huggingface_hub import constants
 
-    files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
-    state = [VERSION, str(folder.resolve()), [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files]]
-    key = hashlib.sha256(json.dumps(state).encode()).hexdigest()[:16]
-    name = re.sub(r"\W+", "-", folder.resolve().name)[:40]
-    target = Path(constants.HF_ASSETS_CACHE) / "papagan" / "imported" / f"{name}-{key}"
+    from papagan.formats.importer.cache import import_folder
+
+    target = import_folder(folder)
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):

@@ -3,13 +3,10 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
-from papagan.errors import PapaganError
-from papagan.files import read_json
-from papagan.formats.folder.config import from_hf
+from papagan.files import optional_json
+from papagan.formats.hub.names import PUBLISHED
 
-PUBLISHED = "SutskeverFanBoy/papagan_1.3b"
 _USUAL_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", "model.bin")
 _NOT_THE_MODEL = re.compile(r"adapter_model|training_args|optim|scheduler|rng_state|model_states|-\d{5}-of-")
@@ -23,25 +20,27 @@ def is_foreign(folder: Path) -> bool:
     weights = weight_files(folder)
     if not weights:
         return False
-    raw = raw_config(folder)
+    if has_foreign_config(folder):
+        return True
+    if optional_json(folder / "config.json")["model_type"] not in LLAMA_LIKE:
+        return False
+    if weights[0].name == "model.safetensors":
+        return is_pickle(weights[0]) or _has_own_names(weights[0])
+    return weights[0].name != "model.safetensors.index.json"
+
+
+def has_foreign_config(folder: Path) -> bool:
+    raw = optional_json(folder / "config.json")
     kind = raw.get("model_type")
     if is_published(folder) or kind is None or _HOME_MADE_TYPE.search(str(kind)):
         return True
-    if kind not in LLAMA_LIKE:
-        return False
-    if weights[0].name == "model.safetensors":
-        return is_pickle(weights[0]) or _has_own_names(weights[0]) or _has_own_fields(raw)
-    return weights[0].name != "model.safetensors.index.json"
+    return kind in LLAMA_LIKE and "hidden_size" not in raw
 
 
 def is_published(folder: Path) -> bool:
     """The hub's copy of the published model, or a clone of it."""
     path = folder.resolve()
     return path.name == PUBLISHED.split("/")[1] or path.parent.parent.name == "models--" + PUBLISHED.replace("/", "--")
-
-
-def raw_config(folder: Path) -> dict[str, Any]:
-    return read_json(folder / "config.json") if (folder / "config.json").exists() else {}
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -70,13 +69,3 @@ def _has_own_names(path: Path) -> bool:
     if not isinstance(names, dict):
         return False  # a broken file, which the strict loader reports
     return "model.embed_tokens.weight" not in names or any("lora_" in name for name in names)
-
-
-def _has_own_fields(raw: dict[str, Any]) -> bool:
-    try:
-        from_hf(raw)
-    except KeyError:
-        return "hidden_size" not in raw
-    except (PapaganError, TypeError, ValueError):
-        pass  # the strict loader says what is wrong
-    return False

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from papagan.errors import PapaganError
-from papagan.files import read_json
+from papagan.files import optional_json, read_json
 from papagan.formats.assets import ASSET_FILES, Assets, read_assets
-from papagan.formats.importer.detect import is_published, raw_config, weight_files
+from papagan.formats.importer.detect import is_published, weight_files
 from papagan.formats.importer.overrides import HINT, Overrides
 from papagan.formats.importer.placing import Placed, place
 from papagan.formats.importer.readings import choose
@@ -30,7 +30,7 @@ def read_foreign(folder: Path, overrides: Overrides | None = None) -> Source:
     overrides = overrides or Overrides()
     notes: list[str] = []
     stored = read_stored(_one_file(folder, "weights", overrides.weights, weight_files(folder)))
-    raw = raw_config(folder)
+    raw = optional_json(folder / "config.json")
     beside = [read_json(path) for name in ("params.json", "adapter_config.json") if (path := folder / name).exists()]
     settings = Settings(raw, stored.settings, *beside, ignore=overrides.ignore)
     placed = place(stored.tensors, overrides)

@@ -1,11 +1,12 @@
 """From what a user calls a tokenizer to its files."""
 
-import re
 from pathlib import Path
 
-from papagan.checkpoint.locate import ALIASES, BUILT_IN, Repository
+from papagan.checkpoint.locate import BUILT_IN
 from papagan.errors import PapaganError
 from papagan.formats.assets import TOKENIZER_FILES
+from papagan.formats.hub.names import parse_hub_name
+from papagan.formats.hub.repository import Repository
 
 
 def find_tokenizer(name: str) -> Path:
@@ -14,14 +15,14 @@ def find_tokenizer(name: str) -> Path:
         return path
     if name in BUILT_IN:
         return BUILT_IN[name]
-    repo = ALIASES.get(name, name)
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
-        repository = Repository(repo)
+    hub_name = parse_hub_name(name)
+    if hub_name is not None:
+        repository = Repository(hub_name)
         for file in TOKENIZER_FILES[:2]:
             if found := repository.find(file):
                 for other in (*TOKENIZER_FILES, "config.json"):
                     repository.find(other)
                 return found.parent
-        if repository.unreachable:
+        if repository.outage:
             raise repository.lacks("tokenizer")
     raise PapaganError(f"There is no tokenizer at {name}. Give a tokenizer folder, a model folder or a hub id.")

@@ -1,0 +1,1 @@
+"""The commands that need neither the server nor the training package."""
