@@ -1,6 +1,8 @@
-"""The devices and number types that torch finds."""
+"""The devices and number types that torch finds, and copies to them."""
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan.options import parse_device
@@ -13,7 +15,9 @@ def pick_device(name: str = "auto") -> torch.device:
     kind, index = parse_device(name)
     if kind == "cuda" and (index or 0) >= torch.cuda.device_count():
         why = f"sees {torch.cuda.device_count()} CUDA devices" if torch.version.cuda else "was built without CUDA"
-        raise PapaganError(f"--device {name} was asked for, but torch {torch.__version__} {why}.")
+        raise PapaganError(
+            f"--device {name} was asked for, but torch {torch.__version__} {why}. `papagan doctor` gives the cure."
+        )
     if kind == "mps" and not torch.backends.mps.is_available():
         raise PapaganError("--device mps was asked for, but this machine has no Apple GPU that torch can use.")
     return torch.device("cuda", index or 0) if kind == "cuda" else torch.device(kind)
@@ -29,10 +33,16 @@ def has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device) >= (8, 0)
     if device.type == "mps":
         return torch.backends.mps.is_macos_or_newer(14, 0)
-    return cpu_has("avx512_bf16", "amx_bf16")
-
-
-def cpu_has(*features: str) -> bool:
-    """Whether the processor has any of these."""
     capabilities = torch.cpu.get_capabilities()
-    return any(capabilities.get(feature) for feature in features)
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def pinned(values: np.ndarray, device: torch.device) -> Tensor:
+    """`values` in memory from which `device` can copy while the host goes on."""
+    tensor = torch.from_numpy(np.ascontiguousarray(values))
+    return tensor.pin_memory() if device.type == "cuda" else tensor
+
+
+def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """A copy that does not wait for the work queued on a CUDA device."""
+    return pinned(values, device).to(device, non_blocking=device.type == "cuda")

@@ -1,1 +1,1 @@
-"""The torch back end: the model with fused projections over a paged cache."""
+"""Model folders on PyTorch: Triton kernels and graphs on CUDA, and plain torch on any device."""

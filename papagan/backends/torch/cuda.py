@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Callable
-from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import torch
 from torch import Tensor
 
 from papagan.backends.torch.runner import Runner
 from papagan.engine.backend import Span
+from papagan.engine.pages import pages_for
+from papagan.errors import KernelsFailed
 
 log = logging.getLogger(__name__)
 
@@ -18,35 +19,48 @@ _TOLERANCE = 0.15
 
 
 def graph_runner(plain: Runner) -> Runner:
-    from papagan.backends.torch.graphs import GraphRunner, capture  # Triton may be missing
+    from papagan.backends.torch.graphs import GraphRunner, Recorder  # Triton may be missing
 
-    return GraphRunner(plain.model, plain.cache, partial(capture, pool=torch.cuda.graph_pool_handle()))
+    return GraphRunner(plain.model, plain.cache, Recorder())
 
 
 def accelerate(plain: Runner, build: Callable[[Runner], Runner] = graph_runner) -> Runner:
+    reference = _probe(plain)  # first, so that a fault of the device is not blamed on the kernels
     try:
         fast = build(plain)
-        ours, reference = _probe(fast), _probe(plain)
-        error = ((ours - reference).norm(dim=-1) / (reference - reference.mean(-1, keepdim=True)).norm(dim=-1)).max()
+        error = ((_probe(fast) - reference).norm(dim=-1) / reference.norm(dim=-1)).max()
         if error <= _TOLERANCE:
             return fast
         reason = f"the kernels differ from it by {error:.0%}"
     except Exception as failure:  # whatever the compiler or the driver raises, plain torch may still serve
         reason = f"the kernels failed: {type(failure).__name__}: {str(failure).strip()[:200]}"
+    try:
+        _probe(plain)
+    except RuntimeError as failure:  # after a bad address, CUDA refuses every further call of the process
+        raise KernelsFailed(
+            f"The GPU is unusable in this process, because {reason}. Start again with --no-kernels (kernels=False)."
+        ) from failure
     plain.description = f"plain torch, because {reason}"
     log.warning("Serving on %s", plain.description)
     return plain
 
 
 def _probe(runner: Runner) -> Tensor:
-    """Logits of a prefill, a short span and a single token, which take different kernels."""
-    pages = runner.cache.pages
-    length = min(40, pages.context)
-    tokens = [(100 + 37 * n) % runner.model.config.vocab_size for n in range(length)]
+    """Centred logits after a prompt, a short span and a single token, which take different kernels."""
+    model, cache = runner.model, runner.cache
+    length = min(40, cache.pages.context)
+    tokens = (100 + 37 * torch.arange(length, device=cache.device)) % model.config.vocab_size
     cuts = sorted({0, max(0, length - 3), length - 1, length})
-    pages.reserve(0, 0, length)
+    rows = []
+    cache.pages.reserve(0, 0, length)
     try:
-        spans = [Span(0, start, tokens[start:end]) for start, end in pairwise(cuts)]
-        return torch.cat([runner.run([span], [len(span.tokens) - 1]).to(torch.float32, copy=True) for span in spans])
+        # What the other runner cached must not stand in for what this one fails to write.
+        cache.values[:, cache.pages.table[0, : pages_for(length)].tolist()] = torch.nan
+        for adapter, (start, end) in product(sorted({0, model.adapters}), pairwise(cuts)):
+            adapters = torch.full((end - start,), adapter, device=cache.device) if adapter else None
+            hidden = runner.hidden([Span(0, start, range(start, end))], tokens[start:end], adapters)
+            rows.append(model.logits(hidden, adapters).cpu())
     finally:
-        pages.truncate(0, 0)
+        cache.pages.truncate(0, 0)
+    logits = torch.cat(rows)
+    return logits - logits.mean(-1, keepdim=True)

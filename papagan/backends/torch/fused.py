@@ -1,110 +1,148 @@
 """The model rearranged for serving: four projections a block, with q, k, v in one and gate, up in another."""
 
-import itertools
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from copy import copy
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from papagan.backends.torch.adapters import Adapter, AdapterRows, LowRank, join_adapters
 from papagan.backends.torch.projection import Norm, Projection
-from papagan.machine import return_freed_memory
-from papagan.model.config import PapaganConfig
-from papagan.model.transformer import Block, Papagan
+from papagan.model.config import PapaganConfig, parameter_shapes
+from papagan.model.key_bias import key_bias_mask
 
 # (layer, [tokens, query + key + value heads, head_dim]) -> [tokens, heads * head_dim]; it applies RoPE and caches.
 PagedAttend = Callable[[int, Tensor], Tensor]
-MakeProjection = Callable[[Tensor, Tensor | None, Norm | None, str | None], Projection]
 
 
 class FusedBlock(NamedTuple):
     projections: tuple[Projection, ...]  # qkv, out, up, down
-    head_norms: tuple[nn.Module, nn.Module] | None
+    head_norms: tuple[Norm, Norm] | None  # of queries and keys
 
 
+@dataclass
 class FusedModel:
-    """Built block by block as the weights are read, so that only a block or two ever exist twice."""
+    config: PapaganConfig
+    dtype: torch.dtype
+    embedding: Tensor
+    embedding_low_rank: LowRank | None
+    blocks: list[FusedBlock]
+    head: Projection  # with the last norm
+    adapters: int  # how many
+
+    def hidden(self, tokens: Tensor, attend: PagedAttend, adapter_numbers: Tensor | None = None) -> Tensor:
+        """The residual stream after the last block, in float32."""
+        config = self.config
+        adapters = None if adapter_numbers is None else AdapterRows(adapter_numbers)
+        x = self.embedding.index_select(0, tokens).float()
+        if adapters is not None and self.embedding_low_rank is not None:
+            x += self.embedding_low_rank.look_up(tokens, adapters)
+        for layer, block in enumerate(self.blocks):
+            project, out, up, down = block.projections
+            qkv = project(x, None, adapters).view(len(tokens), -1, config.head_dim)
+            if block.head_norms is not None:
+                q, k, _ = qkv.split([config.heads, config.n_kv_heads, config.n_kv_heads], dim=1)
+                for heads, norm in zip((q, k), block.head_norms, strict=True):
+                    heads.copy_(norm(heads))
+            attended = out(attend(layer, qkv), x, adapters)
+            inner = up(x if config.parallel_residual else attended, None, adapters)
+            x = down(inner, attended, adapters)
+        return x
+
+    def logits(self, hidden: Tensor, adapter_numbers: Tensor | None = None) -> Tensor:
+        return self.head(hidden, None, None if adapter_numbers is None else AdapterRows(adapter_numbers))
+
+    def with_projections(self, remake: Callable[[Projection], Projection]) -> Self:
+        """The same model on projections that give float32 by themselves, and so need no widened head."""
+        blocks = [block._replace(projections=tuple(map(remake, block.projections))) for block in self.blocks]
+        weight = self.embedding if self.config.tied else self.head.weight.to(self.dtype)
+        return replace(self, blocks=blocks, head=remake(replace(self.head, weight=weight, dtype=self.dtype)))
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of every tensor of the base model that is held, once."""
+        projections = [self.head, *(part for block in self.blocks for part in block.projections)]
+        norms = [part.norm for part in projections if part.norm is not None]
+        norms += [norm for block in self.blocks for norm in block.head_norms or ()]
+        held: list[Tensor | None] = [self.embedding]
+        held += [tensor for part in projections for tensor in (part.weight, part.bias, part.scales)]
+        held += [tensor for norm in norms for tensor in (norm.weight, norm.bias)]
+        return sum({id(tensor): tensor.nbytes for tensor in held if tensor is not None}.values())
+
+
+class Fuser:
+    """Builds a `FusedModel` as the weights are read, so that no more than a block ever exists twice."""
 
     def __init__(
         self,
         config: PapaganConfig,
         weights: Iterable[tuple[str, Tensor]],
-        make: MakeProjection,
-        activations: torch.dtype,
+        dtype: torch.dtype,
+        device: torch.device,
+        adapters: Sequence[Adapter] = (),
     ) -> None:
-        self.config, self.dtype, self._make = config, activations, make
-        model = Papagan.skeleton(config).requires_grad_(False)
-        self.parameters = sum(weight.numel() for weight in model.parameters())
-        stream, layers, lock = iter(weights), itertools.count(), threading.Lock()
-        self.embedding = next(stream)[1]
-        if config.tied:  # the largest matrix, packed while memory is still empty; its norm is filled in below
-            self.head = make(self.embedding, None, model.norm, None)
+        self._config, self._dtype, self._device, self._adapters = config, dtype, device, adapters
+        self._shapes = parameter_shapes(replace(config, tied=False))  # adapters change even a tied head apart
+        self._stream = iter(weights)
+        self._read: dict[str, Tensor] = {}
 
-        @torch.inference_mode()
-        def fuse_next(_: int) -> tuple[int, FusedBlock]:
-            with lock:
-                return_freed_memory()
-                with torch.device("meta"):
-                    block = Block(config, layer := next(layers)).requires_grad_(False)
-                own = itertools.islice(stream, len(block.state_dict()))
-                block.load_state_dict({name.removeprefix(f"blocks.{layer}."): w for name, w in own}, assign=True)
-            return layer, self._fuse(block)
+    def model(self, int8: bool = False) -> FusedModel:
+        config = self._config
+        embedding = self._take("embed.weight", self._dtype)
+        embedding_low_rank = self._low_rank(["embed"], torch.float32)
+        blocks = [self._block(f"blocks.{layer}.", int8) for layer in range(config.layers)]
+        # Plain torch rounds a product to the type of its weights. Pythia's logits lie near 1,000, where bfloat16
+        # counts in fours, so the head is widened. For the same reason it is never in 8 bits.
+        weight = embedding if config.tied else self._take("head.weight", self._dtype)
+        low_rank = self._low_rank(["head"], torch.float32)
+        head = Projection(weight.float(), torch.float32, norm=self._norm("norm"), low_rank=low_rank)
+        return FusedModel(config, self._dtype, embedding, embedding_low_rank, blocks, head, len(self._adapters))
 
-        # Packing uses one core, and takes longer than reading the file.
-        with ThreadPoolExecutor(min(2, torch.get_num_threads()) if self.embedding.is_cpu else 1) as pool:
-            fused = dict(pool.map(fuse_next, range(config.layers)))
-        self.blocks = [fused[layer] for layer in range(config.layers)]
-        rest = dict(stream)
-        if not config.tied:
-            self.head = make(rest.pop("head.weight"), None, model.norm, None)
-        model.norm.load_state_dict({name.removeprefix("norm."): w for name, w in rest.items()}, assign=True)
-        model.norm.to(activations)
-
-    def _fuse(self, block: Block) -> FusedBlock:
-        attn, mlp = block.attn, block.mlp
+    def _block(self, prefix: str, int8: bool) -> FusedBlock:
+        config = self._config
+        inner = ["mlp.gate", "mlp.up"] if config.mlp == "swiglu" else ["mlp.up"]
+        qkv = self._projection(prefix, ["attn.q", "attn.k", "attn.v"], "attn_norm")
+        if qkv.bias is not None:
+            mask = torch.tensor(key_bias_mask(config), device=self._device)
+            qkv.bias.narrow(0, config.heads * config.head_dim, len(mask)).mul_(mask)
         projections = (
-            self._join([attn.q, attn.k, attn.v], block.attn_norm),
-            self._join([attn.o]),
-            self._join([mlp.up] if mlp.gate is None else [mlp.gate, mlp.up], block.mlp_norm, self.config.mlp),
-            self._join([mlp.down]),
+            qkv,
+            self._projection(prefix, ["attn.o"]),
+            self._projection(prefix, inner, "mlp_norm", config.mlp),
+            self._projection(prefix, ["mlp.down"]),
         )
-        head_norms = (attn.q_norm.to(self.dtype), attn.k_norm.to(self.dtype)) if self.config.qk_norm else None
-        return FusedBlock(projections, head_norms)
+        head_norms = (
+            (self._norm(f"{prefix}attn.q_norm"), self._norm(f"{prefix}attn.k_norm")) if config.qk_norm else None
+        )
+        return FusedBlock(tuple(part.to_int8() if int8 else part for part in projections), head_norms)
 
-    def _join(self, linears: list[nn.Linear], norm: Norm | None = None, activation: str | None = None) -> Projection:
-        weight = torch.cat([linear.weight for linear in linears])
-        bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
-        return self._make(weight, bias, None if norm is None else norm.to(self.dtype), activation)
+    def _projection(
+        self, prefix: str, parts: list[str], norm: str | None = None, activation: str | None = None
+    ) -> Projection:
+        names = [prefix + part for part in parts]
+        weight = torch.cat([self._take(f"{name}.weight", self._dtype) for name in names])
+        biases = [self._take(f"{name}.bias") for name in names if f"{name}.bias" in self._shapes]
+        return Projection(
+            weight,
+            self._dtype,
+            torch.cat(biases) if biases else None,
+            None if norm is None else self._norm(prefix + norm),
+            activation,
+            self._low_rank(names, self._dtype),
+        )
 
-    @property
-    def weight_bytes(self) -> int:
-        """What one step reads."""
-        return self.head.weight_bytes + sum(part.weight_bytes for block in self.blocks for part in block.projections)
+    def _norm(self, name: str) -> Norm:
+        bias = self._take(f"{name}.bias") if f"{name}.bias" in self._shapes else None
+        return Norm(self._take(f"{name}.weight"), bias, self._config.norm_eps)
 
-    def with_projections(
-        self, remake: Callable[[Projection], Projection], each: Callable[..., Iterator[Projection]] = map
-    ) -> "FusedModel":
-        """The same model, multiplied in another way. `each` is `map`, or a pool's."""
-        made = each(remake, [self.head, *(part for block in self.blocks for part in block.projections)])
-        other = copy(self)
-        other.head = next(made)
-        other.blocks = [block._replace(projections=tuple(itertools.islice(made, 4))) for block in self.blocks]
-        return other
+    def _low_rank(self, names: list[str], dtype: torch.dtype) -> LowRank | None:
+        outputs = {f"{name}.weight": self._shapes[f"{name}.weight"][0] for name in names}
+        return join_adapters(self._adapters, outputs, dtype, self._device)
 
-    def hidden(self, tokens: Tensor, attend: PagedAttend) -> Tensor:
-        """The stream before the last norm, which belongs to `head`."""
-        config, count = self.config, len(tokens)
-        x = self.embedding.index_select(0, tokens).to(self.dtype)
-        for layer, block in enumerate(self.blocks):
-            project, out, up, down = block.projections
-            qkv = project(x).view(count, -1, config.head_dim)
-            if block.head_norms is not None:
-                q, k, _ = qkv.split([config.heads, config.n_kv_heads, config.n_kv_heads], dim=1)
-                for heads, norm in zip((q, k), block.head_norms, strict=True):
-                    heads.copy_(norm(heads))
-            attended = out(attend(layer, qkv), x)
-            x = down(up(x if config.parallel_residual else attended), attended)
-        return x
+    def _take(self, name: str, dtype: torch.dtype = torch.float32) -> Tensor:
+        """A copy, since the tensor that was read may still be a view of its file."""
+        while name not in self._read:
+            found, tensor = next(self._stream)
+            self._read[found] = tensor
+        return self._read.pop(name).to(self._device, dtype, copy=True)

@@ -1,87 +1,74 @@
 """A matrix product with what surrounds it in a block: a norm before, an activation or a residual after.
 
-Subclasses keep the arithmetic and change how the weights are stored and multiplied.
+Only the weights and the product's input are in 16 bits. What a projection takes and gives is float32.
 """
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from papagan.devices import cpu_has
+from papagan.backends.torch.adapters import AdapterRows, LowRank
 
-Norm = nn.RMSNorm | nn.LayerNorm
+GROUP = 64  # 8-bit weights that share a scale; one scale for a whole row costs Pythia over 1 % of perplexity
 
 
+class Norm(NamedTuple):
+    """LayerNorm if it has a bias, else RMSNorm."""
+
+    weight: Tensor
+    bias: Tensor | None
+    eps: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.bias is None:
+            return F.rms_norm(x, self.weight.shape, self.weight, self.eps)
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+@dataclass
 class Projection:
     """Plain torch, on any device. With the activation `swiglu`, the gate's rows come first in `weight`."""
 
-    description = "plain torch"
+    weight: Tensor  # in `dtype`, or int8
+    dtype: torch.dtype  # of the product's inputs
+    bias: Tensor | None = None
+    norm: Norm | None = None
+    activation: str | None = None
+    low_rank: LowRank | None = None
+    scales: Tensor | None = None  # for int8: [outputs, groups]
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None = None, norm: Norm | None = None, activation: str | None = None
-    ) -> None:
-        self.norm, self.activation = norm, activation
-        self.weight_bytes = weight.nbytes
-        self.store(weight, bias)
-
-    def store(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.weight, self.bias = weight, bias
-
-    def multiply(self, x: Tensor) -> Tensor:
-        return F.linear(x.to(self.weight.dtype), self.weight, self.bias).to(x.dtype)
+    def __call__(self, x: Tensor, residual: Tensor | None = None, adapters: AdapterRows | None = None) -> Tensor:
+        x = self.normalise(x)
+        y = self.multiply(x)
+        if adapters is not None and self.low_rank is not None:
+            y += self.low_rank.multiply(x, adapters)
+        return self.finish(y, residual)
 
     def normalise(self, x: Tensor) -> Tensor:
-        return x if self.norm is None else self.norm.forward(x)
+        return (x if self.norm is None else self.norm(x)).to(self.dtype)
 
-    def activate(self, y: Tensor) -> Tensor:
+    def multiply(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        if self.scales is not None:
+            weight = (weight * self.scales.repeat_interleave(GROUP, dim=1)[:, : x.shape[1]]).to(self.dtype)
+        return F.linear(x, weight).float()
+
+    def finish(self, y: Tensor, residual: Tensor | None) -> Tensor:
+        if self.bias is not None:
+            y += self.bias
         if self.activation == "swiglu":
             gate, up = y.chunk(2, dim=-1)
-            return F.silu(gate).mul_(up)
-        if self.activation is not None:
-            return F.gelu(y, approximate="tanh" if self.activation == "gelu_tanh" else "none")
-        return y
-
-    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        y = self.activate(self.multiply(self.normalise(x)))
+            y = F.silu(gate).mul_(up)
+        elif self.activation is not None:
+            y = F.gelu(y, approximate="tanh" if self.activation == "gelu_tanh" else "none")
         return y if residual is None else y.add_(residual)
 
-
-class OneDnnProjection(Projection):
-    """bfloat16 or float32 weights, laid out once as the processor's matrix units read them."""
-
-    description = "prepacked weights (oneDNN)"
-
-    def store(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.dtype = weight.dtype
-        self.weight, self.bias = torch.ops.mkldnn._reorder_linear_weight(weight, 16), bias
-
-    def multiply(self, x: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x.to(self.dtype), self.weight, self.bias, "none", [], "").float()
-
-
-class HalfProjection(Projection):
-    """float16 weights widened inside the kernel: half the memory traffic, with float32's range and sums."""
-
-    description = "prepacked weights (FBGEMM)"
-
-    def store(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), None if bias is None else bias.float())
-
-    def multiply(self, x: Tensor) -> Tensor:
-        return torch.ops.quantized.linear_dynamic_fp16(x, self.packed)
-
-
-def cpu_projection(dtype: torch.dtype) -> type[Projection]:
-    if dtype == torch.float16:
-        return HalfProjection if has_fbgemm() else Projection
-    if not has_onednn():
-        return Projection
-    return OneDnnProjection if dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported() else Projection
-
-
-def has_onednn() -> bool:
-    return cpu_has("avx2") and torch.backends.mkldnn.is_available()
-
-
-def has_fbgemm() -> bool:
-    return cpu_has("avx2") and torch.backends.quantized.engine in ("x86", "fbgemm")
+    def to_int8(self) -> Self:
+        inputs = self.weight.shape[1]
+        groups = F.pad(self.weight.float(), (0, -inputs % GROUP)).unflatten(1, (-1, GROUP))
+        scales = (groups.abs().amax(-1) / 127).half().clamp_min(2**-24)
+        whole = (groups / scales[..., None]).round_().clamp_(-127, 127).flatten(1)[:, :inputs]
+        return replace(self, weight=whole.to(torch.int8).contiguous(), scales=scales)
