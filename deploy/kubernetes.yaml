@@ -75,7 +75,7 @@ spec:
         - name: tmp
           emptyDir: {}
 ---
-# For API clients: connections are spread over all pods.
+# Connections are spread over all pods.
 apiVersion: v1
 kind: Service
 metadata:
@@ -85,11 +85,11 @@ spec:
   ports:
     - {name: http, port: 8000, targetPort: http}
 ---
-# For the demo's page and for clients that name earlier responses: both must keep to one pod.
+# For clients of /v1/responses that name earlier responses, which only one pod remembers.
 apiVersion: v1
 kind: Service
 metadata:
-  name: papagan-demo
+  name: papagan-sticky
 spec:
   selector: {app: papagan}
   sessionAffinity: ClientIP

@@ -28,12 +28,9 @@ def test_killing_a_replica_under_load_fails_no_request(tiny_model, tmp_path):
             lines = (tmp_path / "access.log").read_text(encoding="utf-8").splitlines()
             return [line.removeprefix(path) for line in lines if line.startswith(f"{path} ")]
 
-        for _ in range(6):
-            front.get("/config")
-        assert len(set(tried("/config"))) == 1  # a demo visitor keeps to one replica
         for _ in range(4):
             assert front.post("/v1/responses", json={"input": "Merhaba", "max_output_tokens": 16}).is_success
-        assert len(set(tried("/v1/responses"))) == 1  # which alone remembers them
+        assert len(set(tried("/v1/responses"))) == 1  # only the replica that wrote a response remembers it
         assert front.get("/metrics").status_code == 404
         assert error_of(front.get("/v1/models", headers={"Host": "elsewhere.example"}), 403)
 
