@@ -47,8 +47,6 @@ def check_options(device: torch.device, options: Options) -> None:
             f"The torch back end has no --quantize {options.quantize} on {device.type}, only int8 on CUDA. "
             "A CPU has int8 and int4 with --device cpu --backend native."
         )
-    if options.quantize and options.dtype != "auto":
-        raise PapaganError("--quantize and --dtype both choose the type of the weights. Give one.")
 
 
 def working_bytes(config: PapaganConfig, step_tokens: int = _CUDA_STEP_TOKENS) -> int:
