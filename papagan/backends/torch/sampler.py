@@ -51,7 +51,9 @@ def sample(logits: Tensor, picks: Sequence[Pick], alternatives: int) -> Sampled:
     _add(logits, [pick.penalties for pick in picks])
     _forbid(logits, picks)
     best, tokens = logits.max(-1)  # NaN counts as the highest
-    given, ranked, unranked = [], [], []
+    given: list[tuple[int, int]] = []
+    ranked: list[int] = []
+    unranked: list[int] = []
     for row, pick in enumerate(picks):
         if pick.given is not None:
             given.append((row, pick.given))
