@@ -2,7 +2,9 @@ import gzip
 import inspect
 import json
 import re
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import yaml
@@ -53,7 +55,8 @@ def run(tmp_path_factory):
     tests = write_rows(
         folder / "sınav.jsonl", [{"soru": "Bu soru hiçbir yerde geçmiyor ki."}, {"soru": QUESTION}, {"soru": "Ne?"}]
     )
-    result = command(source, folder / "*.csv", "--out", folder / "out", "--decontaminate", tests, "--json")
+    fields = ["--keep-field", "CASE", "--keep-field", "yazar"]
+    result = command(source, folder / "*.csv", "--out", folder / "out", "--decontaminate", tests, "--json", *fields)
     assert result.exit_code == 0
     return folder / "out", json.loads(result.stdout)
 
@@ -93,6 +96,27 @@ def test_no_identifier_comes_in_by_a_side_door(tmp_path):
     report = clean(source, tmp_path / "out", group_by="konu", decontaminate=[str(tests)])
     assert (report["kept"]["documents"], len(report["evaluation"]["hit"]), report["input"]["broken"]) == (2, 1, 1)
     assert_masked(tmp_path / "out")
+
+
+def test_only_harmless_or_wanted_fields_are_carried_over(tmp_path):
+    private = {"Ad Soyad": "Ayşe Kaya", "Adres": "Gül Sokak 3", "Şifre": "kedicik"}
+    row = {**private, "URL": "a.tr/1", "Şube": "Van", "meta": {"Başlık": "Duyuru", **private}}
+    source = write_rows(tmp_path / "a.jsonl", [{"text": text, **row} for text in (prose(1), "kısa")])
+    result = command(source, "--out", tmp_path / "out", "--keep-field", "şube")
+    assert "Fields left out, as they may be personal: Ad Soyad, Adres, Şifre." in result.stdout
+    for part in ("kept", "dropped"):
+        [row] = rows_of(tmp_path / "out" / part)
+        assert row["metadata"] == {"URL": "a.tr/1", "Şube": "Van", "meta": {"Başlık": "Duyuru"}}
+
+
+def test_a_corpus_of_the_first_release_is_read_and_can_be_replaced(tmp_path):
+    corpus = shutil.copytree(Path(__file__).parents[1] / "released/corpus", tmp_path / "corpus")
+    documents = list(read_documents(expand_inputs([corpus])))
+    assert [document.text for document in documents] == [prose(1), f"{prose(2)} Tel: <|tel|>"]
+    assert [(document.source, document.metadata["metadata"]) for document in documents] == [("web", {"url": "u"})] * 2
+    assert clean(corpus, tmp_path / "again")["kept"]["documents"] == 2
+    clean(write_rows(tmp_path / "a.jsonl", [prose(3)]), corpus)
+    assert [document.text for document in read_documents(expand_inputs([corpus]))] == [prose(3)]
 
 
 def test_the_figures_add_up(run):
@@ -246,7 +270,9 @@ def test_mistakes_name_their_cause(tmp_path, options, message):
 
 
 def test_ctrl_c_says_how_to_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("papagan_training.corpus.first_pass.repair", lambda *_: signal.default_int_handler(2, None))
+    monkeypatch.setattr(
+        "papagan_training.corpus.repair.Repairer.__call__", lambda *_: signal.default_int_handler(2, None)
+    )
     result = command(write_rows(tmp_path / "a.jsonl", [prose(1)]), "--out", tmp_path / "out")
     assert (result.exit_code, result.stderr) == (130, "Stopped. Run the same command to go on.\n")
 
@@ -268,3 +294,9 @@ def test_real_prose_is_kept(shared_data, tmp_path, lang, name):
     ]
     report = clean(write_rows(tmp_path / "a.jsonl", texts[:60]), tmp_path / "out", lang=lang)
     assert report["kept"]["documents"] >= 0.9 * 60
+
+
+def test_laws_are_kept_for_all_their_set_phrases(shared_data, tmp_path):
+    laws = [each.text for each in read_documents([shared_data / "tr-text/laws.jsonl.xz"]) if len(each.text) > 2000]
+    report = clean(write_rows(tmp_path / "a.jsonl", laws[::12]), tmp_path / "out")
+    assert report["kept"]["documents"] >= 0.95 * report["input"]["documents"]

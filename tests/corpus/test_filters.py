@@ -1,10 +1,7 @@
 import random
-import unicodedata
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from papagan_training.corpus import duplicates
 from papagan_training.corpus.document import Doc, Words
@@ -12,57 +9,11 @@ from papagan_training.corpus.filters import AbuseFilter, LanguageFilter
 from papagan_training.corpus.gopher import broken_rule
 from papagan_training.corpus.language import load_language
 from papagan_training.corpus.quality import Quality
-from papagan_training.corpus.repair import repair, split
 from papagan_training.corpus.settings import CleanSettings
 from tests.corpus.prose import prose
 
 SETTINGS = CleanSettings(inputs=["unused"])
 TR, KO = load_language("tr"), load_language("ko")
-
-
-@pytest.mark.parametrize(
-    ("text", "repaired"),
-    [
-        (unicodedata.normalize("NFD", "öğrenci 한글"), "öğrenci 한글"),
-        ("\ufeff bir\u00a0 \tiki\u200b\r\n\r\n\r\n  üç\xadgen \x00", "bir iki\n\nüçgen"),
-        ('<p class="a">Bir <b>söz</b></p><script>if (a<b) x()</script><!-- not -->son<br/>', "Bir söz\nson"),
-        ("&Ccedil;ay &amp;amp; s&#252;t&nbsp;&lt;i&gt;var&lt;/i&gt;", "Çay & süt var"),
-        ('Yarım kalan <a href="http://orn', "Yarım kalan"),
-        (
-            "## Başlık\n**Kalın** [bağ](http://a.b/c_(d)) ![r](r.png) `kod`\n---\n== Tarih ==",
-            "Başlık\nKalın bağ kod\n\nTarih",
-        ),
-        ("çoooooook!!!!!! ㅋㅋㅋㅋㅋ 10000000원", "çoook!!! ㅋㅋㅋ 10000000원"),
-        ("가타카나(, , )는", "가타카나는"),
-        ("\x1b[32myeşil\x1b[0m", "yeşil"),
-    ],
-)
-def test_repair(text, repaired):
-    assert repair(text) == repaired
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["a<b ve c>d", "<dosya> <ali@ornek.com>", "a.tr/?x=1&copy=2", "2**3 ve 4**5", "dizi[0](x)", "👩\u200d🔬 <|tel|>"],
-)
-def test_repair_leaves_what_only_looks_like_markup(text):
-    assert repair(text) == text
-
-
-def test_only_short_boilerplate_lines_go():
-    long = "Tüm hakları saklıdır sözü, " + prose(0, 4)
-    assert repair(f"{long}\n© 2020 TÜM HAKLARI SAKLIDIR", TR.boilerplate_lines) == long
-
-
-@given(
-    st.lists(st.sampled_from(["söz" * 9, "<|email|>", " ", ". ", "\n", "\n\n"]), max_size=300), st.integers(100, 400)
-)
-def test_splitting_loses_nothing_and_cuts_no_mask(parts, most):
-    text = "".join(parts).strip()
-    pieces = list(split(text, most))
-    assert all(len(piece) <= most for piece in pieces)
-    assert "".join("".join(pieces).split()) == "".join(text.split())
-    assert sum(piece.count("<|email|>") for piece in pieces) == text.count("<|email|>")
 
 
 @pytest.mark.parametrize(
@@ -102,6 +53,21 @@ BREAKS = {
 @pytest.mark.parametrize("rule", BREAKS)
 def test_gopher_rules(rule):
     assert broken_rule(Doc(BREAKS[rule].strip()), TR, 50) == rule
+
+
+@pytest.mark.parametrize(
+    "spam",
+    [
+        " ".join(f"{word} evden eve nakliyat için en uygun fiyatlar bizde." for word in prose(0, 8).split()),
+        " ".join(f"Ürün {number} şimdi en uygun fiyatla kapınıza kadar geliyor." for number in range(60)),
+        " ".join(["Sadece 99 lira, 3 al 2 öde, 24 saatte kapıda, 12 ay taksit."] * 20),
+        prose(0, 20) + " Bu fırsatı kaçırmamak için mağazamıza bugün gelin." * 12,
+        " ".join([prose(0, 60).replace("\n", " ")] * 2),
+    ],
+    ids=["template", "numbered", "prices", "after prose", "twice"],
+)
+def test_repetitive_spam_is_dropped(spam):
+    assert broken_rule(Doc(spam), TR, 50) in ("top_ngram", "repeated_ngrams")
 
 
 def test_quality_ranks_prose_over_junk():

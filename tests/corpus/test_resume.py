@@ -152,7 +152,7 @@ def test_another_similarity_or_other_code_is_other_work(tmp_path, filtered, monk
 
 def test_an_input_that_changes_during_the_run_is_noticed(tmp_path, monkeypatch):
     source = write_rows(tmp_path / "a.jsonl", [prose(1)])
-    monkeypatch.setattr(first_pass, "repair", lambda text, _: os.utime(source, (0, 0)) or text)
+    monkeypatch.setattr(first_pass.Repairer, "__call__", lambda _, text: os.utime(source, (0, 0)) or text)
     with pytest.raises(PapaganError, match="changed while it was being read"):
         clean(source, tmp_path / "out")
 

@@ -22,6 +22,9 @@ def clean(
     text_field: Annotated[str | None, Option(help="The column or field with the text.  [default: text]")] = None,
     encoding: Annotated[str, Option(help="Of the input files, such as cp1254 or cp949.")] = "utf-8",
     group_by: Annotated[str | None, Option(metavar="FIELD", help="Join the rows that share this field.")] = None,
+    keep_field: Annotated[
+        list[str] | None, Option(metavar="FIELD", help="Carry this field over into the output too. Repeatable.")
+    ] = None,
     min_chars: Annotated[int, Option(help="Drop shorter texts.")] = 50,
     max_chars: Annotated[int, Option(help="Split longer texts at paragraphs.")] = 100_000,
     length: Annotated[
@@ -55,6 +58,7 @@ def clean(
         text_field=text_field,
         encoding=encoding,
         group_by=group_by,
+        keep_fields=keep_field,
         min_chars=min_chars,
         max_chars=max_chars,
         lengths=dict(map(_parse_length, length or [])),
@@ -99,6 +103,9 @@ def _summary(report: dict[str, Any], out: Path) -> str:
     if tests:
         lines.append(f"Found {len(tests['hit']):,} of {tests['items']:,} test items; the report lists them.")
     lines.append("Masked " + ", ".join(f"{count['all']:,} {kind}" for kind, count in report["masks"].items()) + ".")
+    if report["fields_left_out"]:
+        names = ", ".join(report["fields_left_out"])
+        lines.append(f"Fields left out, as they may be personal: {names}. --keep-field NAME keeps one.")
     lines.append(f"Kept {kept['documents']:,} documents, {kept['characters']:,} characters, in {out / 'kept'}.")
     lines.append(f"Report: {out / 'report.html'}")
     return "\n".join(lines)

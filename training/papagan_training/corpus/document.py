@@ -52,7 +52,7 @@ class Doc:
 
     @cached_property
     def lines(self) -> list[str]:
-        return [line for line in self.text.split("\n") if line]
+        return [line.lstrip() for line in self.text.split("\n") if line]
 
     @cached_property
     def codes(self) -> NDArray[np.uint16]:
@@ -62,7 +62,7 @@ class Doc:
     @cached_property
     def visible(self) -> int:
         """Characters other than white space."""
-        return len(self.text) - self.text.count(" ") - self.text.count("\n")
+        return len(self.text) - self.text.count(" ") - self.text.count("\n") - self.text.count("\t")
 
     def count(self, table: NDArray[np.bool_]) -> int:
         return int(np.count_nonzero(table.take(self.codes)))

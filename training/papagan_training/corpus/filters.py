@@ -10,6 +10,7 @@ from papagan_training.corpus.document import Doc
 from papagan_training.corpus.gopher import broken_rule
 from papagan_training.corpus.language import Language
 from papagan_training.corpus.lexicon import Lexicon, character_table
+from papagan_training.corpus.mojibake import damaged_words
 from papagan_training.corpus.quality import Quality
 from papagan_training.corpus.settings import CleanSettings
 
@@ -29,11 +30,17 @@ class Filter:
         return self.settings.limits(doc.metadata["source"])[0]
 
 
-class LengthFilter(Filter):
+class RepairFilter(Filter):
+    """What repair left too short, or could not repair."""
+
     name = "repair"
+    DAMAGED_WORDS = 0.005
 
     def drop_reason(self, doc: Doc) -> str | None:
-        return "empty" if not doc.text else "too_short" if len(doc.text) < self.min_chars(doc) else None
+        if len(doc.text) < self.min_chars(doc) or not doc.visible:
+            return "too_short" if doc.visible else "empty"
+        damaged = damaged_words(doc.text)
+        return "misdecoded" if damaged >= 2 and damaged >= self.DAMAGED_WORDS * len(doc.words) else None
 
 
 @cache
@@ -128,5 +135,5 @@ class AbuseFilter(Filter):
 
 
 def build_filters(settings: CleanSettings, language: Language) -> list[Filter]:
-    kinds = [LengthFilter, LanguageFilter, GopherFilter, QualityFilter, AbuseFilter]
+    kinds = [RepairFilter, LanguageFilter, GopherFilter, QualityFilter, AbuseFilter]
     return [kind(settings, language) for kind in kinds if kind.name not in settings.skip or kind is QualityFilter]

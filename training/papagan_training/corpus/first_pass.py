@@ -1,22 +1,24 @@
 """The first pass: everything that can be decided about a document without seeing the others."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
 from papagan.files import write_json
 from papagan_training.common.readers import BrokenRow, Document
-from papagan_training.common.text import fold
 from papagan_training.corpus.blocks import BlockWriter, write_block
 from papagan_training.corpus.contamination import Index
 from papagan_training.corpus.document import Doc
 from papagan_training.corpus.downloads import read_input
 from papagan_training.corpus.duplicates import signature
+from papagan_training.corpus.fields import Fields
 from papagan_training.corpus.filters import build_filters
 from papagan_training.corpus.groups import Pieces, group_key, joined
 from papagan_training.corpus.masks import Masker
 from papagan_training.corpus.plan import Batch, Plan, Stripe
-from papagan_training.corpus.repair import repair, split
+from papagan_training.corpus.repair import Repairer, split
+from papagan_training.corpus.report import MAX_FIELDS
 
 # A row's fixed cost, in characters of text.
 _ROW_COST = 200
@@ -66,10 +68,11 @@ def _numbered(plan: Plan, batch: Batch) -> Iterator[Item]:
 class BlockCleaner:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._boilerplate = [fold(phrase) for phrase in plan.language.boilerplate_lines]
+        self._repair = Repairer(plan.language)
         self._mask = Masker(plan.language)
-        # Apart, so that the report counts only what was masked in text.
-        self._mask_field = Masker(plan.language).metadata
+        self._fields = Fields(plan.language, plan.settings.keep_fields)
+        # A few names and sources stand in every row.
+        self._mask_name = lru_cache(maxsize=1024)(self._fields.mask)
         self._filters = build_filters(plan.settings, plan.language)
         self._tests = Index(plan.test_index) if plan.settings.decontaminate else None
 
@@ -77,22 +80,25 @@ class BlockCleaner:
         """Masking comes straight after repair, so that nothing saved, however early it is dropped, is unmasked."""
         group_by = self._plan.settings.group_by
         pieces = Pieces(self._plan.partitions)
+        left_out: set[str] = set()
         for _, file, item in items:
             block.counts["rows"] += 1
-            place = {"file": self._mask_field(file), "line": item.line}
+            place = {"file": self._mask_name(file), "line": item.line}
             if isinstance(item, BrokenRow):
-                detail = self._mask_field(f"sheet {item.sheet}: {item.reason}" if item.sheet else item.reason)
+                detail = self._mask_name(f"sheet {item.sheet}: {item.reason}" if item.sheet else item.reason)
                 block.write(Doc("", {**place, "stage": "read", "rule": "broken_row", "detail": detail}))
                 continue
             block.counts["characters"] += len(item.text)
-            fields = {"source": self._mask_field(item.source), **place, "metadata": self._mask_field(item.metadata)}
-            doc = Doc(self._mask(repair(item.text, self._boilerplate)), fields)
+            metadata = self._fields.mask(self._fields.choose(item.metadata, left_out))
+            fields = {"source": self._mask_name(item.source), **place, "metadata": metadata}
+            doc = Doc(self._mask(self._repair(item.text)), fields)
             key = group_key(item, group_by) if group_by else None
             if key is not None:
                 block.counts["grouped"] += 1
                 pieces.add(key, doc)
             else:
                 yield doc
+        block.counts.update(f"field/{self._mask_name(name)[:40]}" for name in sorted(left_out)[:MAX_FIELDS])
         if group_by:
             pieces.save(block.folder)
 

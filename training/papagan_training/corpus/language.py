@@ -5,9 +5,9 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from papagan.errors import PapaganError
 from papagan_training.common.settings import Section, read_yaml, validate
@@ -49,13 +49,43 @@ class NumberRule(Section):
     check: Literal["iban", "luhn", "tckn"] | None = None
     digits: tuple[int, int] | None = None
     after: re.Pattern[str] | None = None
+    before: re.Pattern[str] | None = None
     unless_amount: bool = False
+
+
+class SecretRule(Section):
+    """A value that its label or its prefix gives away. See masks.yaml for the fields."""
+
+    mask: Literal["tel", "rrn", "acc"]
+    clues: list[str]
+    reach: int = 250
+    pattern: re.Pattern[str]
+
+    def spellings(self) -> list[str]:
+        cases = (str, str.upper, str.capitalize, str.title, lambda clue: clue.replace("i", "İ").upper())
+        return sorted({case(clue) for clue in self.clues for case in cases})
 
 
 class SharedMasks(Section):
     amount: re.Pattern[str]
     first: list[NumberRule]
     last: list[NumberRule]
+    secrets: list[SecretRule]
+
+
+class Misread(Section):
+    """The language's letters as another code page shows them. See tr.yaml for the fields."""
+
+    wrong: str
+    right: str
+    unless: re.Pattern[str]
+    even_in_names: re.Pattern[str]
+
+    @model_validator(mode="after")
+    def _pair_up(self) -> Self:
+        if len(self.wrong) != len(self.right):
+            raise ValueError("should have as many wrong letters as right ones")
+        return self
 
 
 class GopherLimits(Section):
@@ -85,6 +115,9 @@ class Language(Section):
     function_words: Terms
     function_word_share: float = Field(gt=0, le=1)
     boilerplate_lines: list[Annotated[str, Field(min_length=1)]] = []
+    editing_marks: list[Annotated[str, Field(min_length=1)]] = []
+    misread: Misread | None = None
+    legal_terms: Terms = []
     spam: Terms = []
     abuse: AbuseTerms = AbuseTerms()
     numbers: list[NumberRule] = []

@@ -1,24 +1,31 @@
-"""Stage 8: phones, national ids, accounts and e-mail addresses become masks."""
+"""Stage 8: phones, identity numbers, accounts, secrets and e-mail addresses become masks."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+
+from ahocorasick_rs import AhoCorasick
 
 from papagan_training.common.text import MASKS, fold
 from papagan_training.corpus.language import Language, NumberRule, load_shared_masks
-from papagan_training.corpus.repair import repair
 
 # One for one, so that a match in the plain form is at the same place in the text.
 _PLAIN = {
     **{code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)},
     **dict.fromkeys(map(ord, "‐‑‒–—―−"), ord("-")),
-    **dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f\u3000"), ord(" ")),
+    **dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f\u3000\t"), ord(" ")),
 }
-# The rules run only near seven digits or an at sign, which most text has nowhere.
+# What people put between groups of digits where a space is not allowed, or to get past a filter.
+_ODD_SEPARATOR = re.compile(r"(?<=[\d)])[_*·•|~\\=#x](?=\d)(?<!(?<!\d)0x)")
+_LETTER_FOR_ZERO = re.compile(r"\b[Oo](?=[ (]{0,2}5\d\d)")
+# The number rules run only near seven digits or an at sign, which most text has nowhere.
 _CLUE = re.compile(
-    r"[\d@＠%(\[{](?:(?<=\d)(?:[\s().\-/‐-―−－]{0,3}\d){6,}|(?<=[@＠])|(?<=%)40|(?<=[(\[{]) ?(?:at|et|AT|@) ?[)\]}])"
+    r"[\d@＠%(\[{](?:(?<=\d)(?:[\s().,\-/‐-―−－_*·•|~\\=#x+:]{0,3}\d){6,}|(?<=[@＠])|(?<=%)40"
+    r"|(?<=[(\[{]) ?(?:at|et|AT|@) ?[)\]}])"
+)
+# Dates, with the law's number that a citation adds, and amounts: most long numbers in most texts.
+_DATES = re.compile(
+    r"[0-3]?\d[./][01]?\d[./]\d{4}(?: ?[-–] ?\d{1,4}(?:/\d{1,3})?)?|\d{4}/\d{1,5}|[1-9]\d?(?:\.\d{3}){2}"
 )
 _REACH = 120
 _LETTERS = "A-Za-z0-9çğıöşüÇĞİÖŞÜ"
@@ -30,62 +37,64 @@ _EMAIL = re.compile(
     rf"|(?: @ |@ ){_DOMAIN}(?i:com|net|org|edu|gov|tr|kr)(?![a-z])"
     r"|@(?i:gmail|hotmail|outlook|yahoo|yandex|icloud|naver|daum|hanmail))"
 )
-_MARKUP = re.compile(r"&#|&nbsp|</|[\xad\u200b-\u200f\u2060]")
-_MAX_DEPTH = 32
+# A login at a machine has the shape of an address: `git@ornek.com:ekip/proje.git`, `ssh ali@ornek.com`.
+_BEFORE_LOGIN = re.compile(r"(?:\b(?:ssh|scp|sftp|rsync|mosh)(?: -\w+(?: [^\s-]\S*)?)* |://(?:[^\s/:@]*:[^\s/@]*)?)$")
+_AFTER_LOGIN = re.compile(r":(?:[/~]|[\w.-]{1,100}(?:/|\.git\b))")
+_NOT_A_PERSON = re.compile(r"git@|.*\.(?:service|socket|timer|local|localdomain)$")
+Span = tuple[int, int, str]
 
 
 class Masker:
-    """Replaces identifiers, and counts them by kind in `counts`."""
+    """Replaces identifiers, and counts them by kind in `counts`.
 
-    def __init__(self, language: Language) -> None:
+    `keep` lists what may stay: whole kinds (`tel`), or single numbers and addresses, in any of their spellings.
+    """
+
+    def __init__(self, language: Language, keep: Iterable[str] = ()) -> None:
         shared = load_shared_masks()
         self._amount = shared.amount
         self._rules = [
             (re.compile(_bounded(rule.pattern.pattern)), rule)
             for rule in [*shared.first, *language.numbers, *shared.last]
         ]
+        self._secrets = shared.secrets
+        self._secret_clues = AhoCorasick([clue for rule in shared.secrets for clue in rule.spellings()])
+        self._clue_rules = [number for number, rule in enumerate(shared.secrets) for _ in rule.spellings()]
+        self._keep = set(map(_identity, keep))
         self.counts: Counter[str] = Counter()
 
     def __call__(self, text: str) -> str:
+        clues = (clue.span() for clue in _CLUE.finditer(text) if not _DATES.fullmatch(clue[0]))
+        spans = [
+            (start + first, start + last, kind)
+            for start, end in _neighbourhoods(clues)
+            for first, last, kind in self._find(text[start:end].translate(_PLAIN))
+        ]
+        spans += self._find_secrets(text)
         parts, done = [], 0
-        for start, end in _neighbourhoods(text):
-            for first, last, kind in sorted(self._find(text[start:end].translate(_PLAIN))):
-                parts += [text[done : start + first], MASKS[kind]]
-                done = start + last
+        for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if self._keep and self._keep & {kind, _identity(text[start:end])}:
+                continue
+            if start >= done:
+                parts += [text[done:start], MASKS[kind]]
                 self.counts[kind] += 1
-        return "".join([*parts, text[done:]]) if parts else text
+            done = max(done, end)
+        return "".join([*parts, text[done:]])
 
-    def metadata(self, value: Any, name: str = "", depth: int = 0) -> Any:
-        """A masked copy of any value, made of what JSON can hold. `name` is that of the field it is in."""
-        if value is None or isinstance(value, bool):
-            return value
-        if depth > _MAX_DEPTH or isinstance(value, bytes) or (isinstance(value, float) and not math.isfinite(value)):
-            return None
-        if isinstance(value, dict):
-            return {self(str(key)): self.metadata(item, str(key), depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.metadata(item, name, depth + 1) for item in value]
-        if isinstance(value, float) and not value.is_integer():
-            return value
-        if isinstance(value, int | float):
-            digits = str(int(value))
-            return value if (masked := self._field(digits, name)) == digits else masked
-        text = str(value)
-        # A field stays as it came, unless repair brings an identifier to light.
-        if _MARKUP.search(text) and (masked := self._field(mended := repair(text), name)) != mended:
-            return masked
-        return self._field(text, name)
+    def _find_secrets(self, text: str) -> Iterator[Span]:
+        places: dict[int, list[tuple[int, int]]] = {}
+        for clue, start, end in self._secret_clues.find_matches_as_indexes(text, overlapping=True):
+            places.setdefault(self._clue_rules[clue], []).append((start, end))
+        for number, clues in places.items():
+            rule = self._secrets[number]
+            for start, end in _neighbourhoods(sorted(clues), rule.reach):
+                for match in rule.pattern.finditer(text, start, end):
+                    yield *match.span(match.lastindex or 0), rule.mask
 
-    def _field(self, text: str, name: str) -> str:
-        """A column called `hesap_no` labels its numbers as those words would in a text."""
-        if not _CLUE.search(text):
-            return text
-        label = " ".join(re.findall(r"[^\W\d_]+", name[-40:])) + ": "
-        return self(label + text).removeprefix(label)
-
-    def _find(self, text: str) -> list[tuple[int, int, str]]:
-        spans = [match.span() for match in _EMAIL.finditer(text)]
+    def _find(self, text: str) -> list[Span]:
+        spans = [match.span() for match in _EMAIL.finditer(text) if not _is_login(match)]
         found = [(start, end, "email") for start, end in spans]
+        text = _LETTER_FOR_ZERO.sub("0", _ODD_SEPARATOR.sub("-", text))
         for pattern, rule in self._rules:
             text = _blank(text, spans)
             spans = list(self._matches(text, pattern, rule))
@@ -94,21 +103,54 @@ class Masker:
         return found
 
     def _matches(self, text: str, pattern: re.Pattern[str], rule: NumberRule) -> Iterator[tuple[int, int]]:
-        position = 0
-        while match := pattern.search(text, position):
+        match = pattern.search(text)
+        while match:
             start = match.start()
             end = start + _CHECKS[rule.check](match[0])
-            if (
-                end > start
-                and not _is_column(text[start:end])
-                and not (rule.digits and not rule.digits[0] <= len(_digits(match[0])) <= rule.digits[1])
-                and not (rule.after and not rule.after.search(fold(text[max(0, start - 40) : start])))
-                and not (rule.unless_amount and self._amount.match(text, end))
-            ):
+            taken = end > start and self._fits(rule, text, start, end)
+            if taken:
                 yield start, end
-                position = end
-            else:
-                position = start + 1
+            match = pattern.search(text, end if taken else start + 1)
+
+    def _fits(self, rule: NumberRule, text: str, start: int, end: int) -> bool:
+        number = text[start:end]
+        if rule.after and not rule.after.search(fold(text[max(0, start - 40) : start])):
+            return False
+        if rule.before and not rule.before.match(fold(text[end : end + 40])):
+            return False
+        if rule.digits and not rule.digits[0] <= len(_digits(number)) <= rule.digits[1]:
+            return False
+        if rule.unless_amount and self._amount.match(text, end):
+            return False
+        return not _is_column(number) and bool(rule.after or rule.before or not _is_series(text, start, end))
+
+
+def _identity(value: str) -> str:
+    """Equal for the spellings of one address or number: `+90 (532) 123 45 67` and `05321234567`."""
+    digits = "".join(map(str, _digits(value)))
+    return fold(value.strip()) if "@" in value or len(digits) < 7 else re.sub(r"^0*(?:90(?=\d{10}))?0*", "", digits)
+
+
+def _is_login(address: re.Match[str]) -> bool:
+    before = address.string[max(0, address.start() - 60) : address.start()]
+    return bool(
+        _BEFORE_LOGIN.search(before)
+        or _AFTER_LOGIN.match(address.string, address.end())
+        or _NOT_A_PERSON.match(address[0])
+    )
+
+
+def _is_series(text: str, start: int, end: int) -> bool:
+    """Sizes, prices or measurements in a row: `256 512 1024`, or any stretch of a longer row of like numbers."""
+    groups = re.split("[ -]", text[start:end])
+    if len(groups) < 3 or not all(re.fullmatch(r"[1-9]\d{1,4}", group) for group in groups):
+        return False
+    values = list(map(int, groups))
+    if all(value % 25 == 0 or value % 32 == 0 for value in values):
+        return True
+    # Three groups with a number on either side are no phone.
+    around = text[max(0, start - 9) : start] + "#" + text[end : end + 9]
+    return len(groups) == 3 and " " in text[start:end] and bool(re.search(r"\b[1-9]\d{1,3} #|# [1-9]\d{2,3}\b", around))
 
 
 def _bounded(pattern: str) -> str:
@@ -120,16 +162,16 @@ def _bounded(pattern: str) -> str:
 def _is_column(number: str) -> bool:
     """An identifier may be wrapped once, but figures on a line each are a table."""
     breaks = len(re.findall("\n+", number))
-    return breaks > 1 or (breaks == 1 and not re.search(r"\d[ -]\d", number))
+    return breaks > 1 or (breaks == 1 and not re.search(r"\d \d", number))
 
 
-def _neighbourhoods(text: str) -> list[tuple[int, int]]:
+def _neighbourhoods(clues: Iterable[tuple[int, int]], reach: int = _REACH) -> list[tuple[int, int]]:
     spans: list[tuple[int, int]] = []
-    for clue in _CLUE.finditer(text):
-        start = max(0, clue.start() - _REACH)
+    for first, last in clues:
+        start = max(0, first - _REACH)
         if spans and start <= spans[-1][1]:
             start = spans.pop()[0]
-        spans.append((start, clue.end() + _REACH))
+        spans.append((start, last + reach))
     return spans
 
 

@@ -1,87 +1,65 @@
-"""Stage 1: mend a text, and split one that is too long. Every pattern here runs in linear time."""
+"""Stage 1: repair a text without changing what it says, and split one that is too long."""
 
-import html
 import re
-from collections.abc import Iterator, Sequence
+import textwrap
+import unicodedata
+from collections.abc import Iterator
 
 import numpy as np
 
 from papagan.tokenizer import clean_text
-from papagan_training.common.text import fold, last_break
+from papagan_training.common.text import last_break
+from papagan_training.corpus.boilerplate import Boilerplate
+from papagan_training.corpus.language import Language
+from papagan_training.corpus.markup import set_code_aside, strip_markup, unescape
+from papagan_training.corpus.mojibake import repair_code_page, repair_utf8
 
-_BLOCK_TAGS = (
-    "address|article|aside|blockquote|body|br|center|dd|div|dl|dt|figcaption|figure|footer|form|h[1-6]|head|header|hr|"
-    "html|li|main|nav|ol|p|pre|section|table|tbody|tfoot|thead|title|tr|ul"
+_ODD = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\xa0\xad\u1680\u2000-\u200f\u2028-\u202f\u205f-\u2069\u3000\u3164\ufb00-\ufb06\ufeff]"
 )
-_INLINE_TAGS = (
-    "a|abbr|b|big|button|cite|code|del|em|font|i|iframe|img|input|ins|kbd|label|link|mark|meta|nobr|noscript|nowiki|"
-    "o:p|option|ref|s|script|select|small|source|span|strike|strong|style|sub|sup|svg|tt|u|var|video|wbr"
-)
-# Known names only, and attributes only with a value: `<dosya>` and `a<b ve c>d` are text.
-_REST_OF_TAG = r"(?:\s*/?|\s[^<>=]{0,100}+=[^<>]{0,5000}+)>"
-_HTML = [
-    (re.compile(r"<(script|style)\b[^<>]{0,500}>(?:[^<]++|<(?!/?(?:script|style)\b))*+</\1\s*>", re.I), ""),
-    (re.compile(r"<!--(?:[^<-]++|<(?!!--)|-(?!->))*+-->|<(?:!doctype|\?xml)[^<>]{0,300}>", re.I), ""),
-    (re.compile(rf"</?(?:{_BLOCK_TAGS}){_REST_OF_TAG}", re.I), "\n"),
-    (re.compile(rf"</?t[dh]{_REST_OF_TAG}", re.I), " "),
-    (re.compile(rf"</?(?:{_INLINE_TAGS}){_REST_OF_TAG}", re.I), ""),
-    # A tag cut off by the end of the text.
-    (re.compile(rf"<(?:{_BLOCK_TAGS}|{_INLINE_TAGS})\s+[\w-]+=[\"'][^<>\n]{{0,500}}\Z", re.I), ""),
-]
-# Only with the semicolon: `?a=1&copy=2` is part of an address.
-_ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][\da-fA-F]{1,6}|[A-Za-z][A-Za-z\d]{1,31});|&nbsp")
-_TARGET = r"\((?:[^()\s]|\([^()\s]{0,200}\)){0,2000}+(?: \"[^\"\n]{0,300}\")?\)"
-# Each pattern runs only if its clue is in the text.
-_MARKDOWN = [
-    ("![", re.compile(rf"!\[[^\[\]\n]{{0,500}}\]{_TARGET}"), ""),
-    ("](", re.compile(rf"\[([^\[\]\n]{{0,500}})\](?=\([^()\s]{{0,200}}[/.#:]){_TARGET}"), r"\1"),
-    ("[[", re.compile(r"\[\[(?:[^\[\]|\n]{0,200}\|)?([^\W\d][^\[\]|\n]{0,200})\]\]"), r"\1"),
-    ("[/", re.compile(r"\[/?(?:b|u|url|img|quote|color|size|font|center)(?:=[^\[\]\n]{0,300})?\]", re.I), ""),
-    ("**", re.compile(r"(?<![\w*])(\*{2,3})([^\s*](?:[^*\n]{0,500}[^\s*])?)\1(?!\*)"), r"\2"),
-    ("```", re.compile(r"^ *```[\w+-]* *$", re.M), ""),
-    ("`", re.compile(r"(?<![\w`])(`{1,2})([^`\n]{1,200})\1(?!`)"), r"\2"),
-    ("# ", re.compile(r"^ ?#{1,6} +", re.M), ""),
-    ("==", re.compile(r"^ ?(={2,6}) ?([^=\n]{1,200}?) ?\1 ?$", re.M), r"\2"),
-    ("---", re.compile(r"^[ |:-]{3,}+$", re.M), ""),
-    # What is left where a template or a foreign name was cut out.
-    ("(,", re.compile(r" ?\(,[ ,;]*+\)"), ""),
-]
-_ODD = re.compile("[\x00-\x09\x0b-\x1f\x7f-\xa0\xad\u1680\u2000-\u200f\u2028-\u202f\u205f-\u2069\u3000\u3164\ufeff]")
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]{0,30}m")
 _LINE_BREAKS = "\r\x0b\x0c\x85\u2028\u2029"
-_SPACES = re.compile("  +")
+_SPACES = re.compile("[ \t]{2,}|\t")
 _BLANK_LINES = re.compile("\n\n\n+")
+# Stands for a piece of code while the text round it is repaired. `_ODD` has removed every NUL by then.
+_CODE_NUMBER = re.compile(r"\0(\d+)\0")
+_CODE_SIGN = re.compile(r"[={}<>_#$\\]|\w[(\[]|//|--")
 _RUN = re.compile(r"(\D)\1\1\1+")
-_BOILERPLATE_LINE = 150
+# Stretched for emphasis: marks, laughter, faces and words. In anything else a run may be a value.
+_EMPHASIS = re.compile(r"([!?.…~ㄱ-ㅣ\U0001F600-\U0001F64F])\1\1\1+|(?<=:)(\))\2\2\2+|^([-=_*#])\3{9,}$")
+_PLAIN_WORD = re.compile(r"[\"“(]?([^\W\d_]+)(?:['’][^\W\d_]+)?[\"”).,;:!?…]*")
+_VALUE = re.compile(r"[A-Z]+|[a-fA-F]+|[acgtu]+|[ivxlcdm]+|[ydmhsga]+|.*[a-z][A-Z].*|.*xxxx.*")
 
 
-def repair(text: str, boilerplate: Sequence[str] = ()) -> str:
-    """`boilerplate` holds folded phrases; a short line that has one is removed."""
-    text = _characters(text)
-    # Twice, for text that was escaped twice.
-    for _ in range(2):
-        if "&" in text:
-            text = _characters(_ENTITY.sub(lambda match: html.unescape(match[0]), text))
-    if "<" in text:
-        for pattern, replacement in _HTML:
-            text = pattern.sub(replacement, text)
-    for clue, pattern, replacement in _MARKDOWN:
-        if clue in text:
-            text = pattern.sub(replacement, text)
-    text = clean_text(_SPACES.sub(" ", text) if "  " in text else text)
-    lines = (line.strip(" ") for line in text.split("\n"))
-    text = "\n".join(line for line in lines if not _is_boilerplate(line, boilerplate))
-    return _shorten_runs(_BLANK_LINES.sub("\n\n", text)).strip()
+class Repairer:
+    def __init__(self, language: Language) -> None:
+        self._misread = language.misread
+        self._boilerplate = Boilerplate(language)
 
+    def __call__(self, text: str) -> str:
+        code: list[str] = []
 
-def _shorten_runs(text: str) -> str:
-    """Few texts have four equal characters in a row, and numpy sees that much sooner than the pattern does."""
-    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-    same = codes[1:] == codes[:-1]
-    return _RUN.sub(r"\1\1\1", text) if (same[2:] & same[1:-1] & same[:-2]).any() else text
+        def stand_in(piece: str) -> str:
+            code.append(_CODE_NUMBER.sub(lambda inner: code[int(inner[1])], piece))
+            return f"\0{len(code) - 1}\0"
+
+        text = set_code_aside(_characters(text), stand_in)
+        for _ in range(2):  # Twice, for text that was escaped twice.
+            if "&" in text:
+                text = "\0".join(_characters(unescape(part)) for part in text.split("\0"))
+        if self._misread:
+            text = repair_code_page(text, self._misread)
+        text = clean_text(strip_markup(self._boilerplate.remove_marks(text)))
+        lines = map(self._boilerplate.trim, _tidy_lines(text))
+        text = _BLANK_LINES.sub("\n\n", "\n".join(line for line in lines if line is not None))
+        text = _shorten_runs(text).strip("\n")
+        if code:
+            text = _CODE_NUMBER.sub(lambda match: clean_text(code[int(match[1])]), text).replace("\0", "").strip("\n")
+        return text
 
 
 def _characters(text: str) -> str:
+    text = repair_utf8(text)
     if "\x1b" in text:
         text = _TERMINAL_COLOUR.sub("", text)
     return _ODD.sub(_plain_character, text.replace("\r\n", "\n"))
@@ -93,22 +71,63 @@ def _plain_character(match: re.Match[str]) -> str:
         return "\n"
     if character == "\u200d":  # The joiner belongs inside emoji.
         return character if match.string[match.end() : match.end() + 1] > "\u2100" else ""
-    return " " if character.isspace() or character == "\u3164" else ""
+    if character.isspace() or character == "\u3164":
+        return " "
+    return unicodedata.normalize("NFKC", character) if character.isalpha() else ""  # Ligatures, such as PDFs have.
 
 
-def _is_boilerplate(line: str, phrases: Sequence[str]) -> bool:
-    return 0 < len(line) <= _BOILERPLATE_LINE and any(map(fold(line).__contains__, phrases))
+def _tidy_lines(text: str) -> Iterator[str]:
+    """One space between words. Indented lines stay as they are, as code and outlines need, unless they are prose."""
+    if text.startswith((" ", "\t")):
+        text = textwrap.dedent(text)
+    previous, in_block = "", False
+    for line in text.split("\n"):
+        content = line.strip(" \t")
+        indent = line[: line.index(content[0])] if content else ""
+        opened = in_block or previous.endswith((":", "{"))
+        if content:
+            deep_enough = len(indent.expandtabs()) >= (1 if opened else 2)
+            in_block = bool(previous) and deep_enough and (in_block or not _is_prose(content))
+            previous = content
+        if content and in_block:
+            yield indent + content
+        else:
+            yield _SPACES.sub(" ", content) if "  " in content or "\t" in content else content
+
+
+def _is_prose(line: str) -> bool:
+    if line.startswith(("-", "*", "•")) or _CODE_SIGN.search(line):
+        return False
+    return line.count(" ") >= 7 or (not line[0].islower() and line.endswith((".", "!", "?", "…")))
+
+
+def _shorten_runs(text: str) -> str:
+    """Few texts have four equal characters in a row, and numpy sees that much sooner than a pattern does."""
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    same = (codes[1:] == codes[:-1]) & (codes[1:] != ord(" "))
+    if not (same[2:] & same[1:-1] & same[:-2]).any():
+        return text
+    return re.sub(r"\S{4,}", lambda token: _shorten(token[0]) if _RUN.search(token[0]) else token[0], text)
+
+
+def _shorten(token: str) -> str:
+    word = _PLAIN_WORD.fullmatch(token)
+    if word and len(set(word[1].lower())) > 1 and not _VALUE.fullmatch(word[1][:200]):
+        return _RUN.sub(r"\1\1\1", token)
+    return _EMPHASIS.sub(lambda run: run[0][:3], token)
 
 
 def split(text: str, most: int) -> Iterator[str]:
     """Pieces of at most `most` characters and of about equal length, so that the last is no scrap."""
     start = 0
-    while (left := len(text) - start) > most:
+    while len(text) - start > most:
+        left = len(text) - start
         even = left // -(-left // most)
         end = last_break(text, start + even * 2 // 3, start + min(most, even * 5 // 4))
         # Only a text with no space at all could be cut inside a mask.
-        if (mask := text.rfind("<|", end - 8, end + 1)) >= 0 and text.find("|>", mask, end) < 0:
+        mask = text.rfind("<|", end - 8, end + 1)
+        if mask >= 0 and text.find("|>", mask, end) < 0:
             end = mask
-        yield text[start:end].strip()
+        yield text[start:end].rstrip().lstrip("\n")
         start = end
-    yield text[start:].strip()
+    yield text[start:].rstrip().lstrip("\n")

@@ -12,6 +12,7 @@ from papagan_training.common.text import MASKS
 from papagan_training.corpus.stats import KEPT, Stats
 
 VERSION = 1
+MAX_FIELDS = 50
 STAGES = ("repair", "language", "gopher", "quality", "abuse", "duplicates", "evaluation")
 SHARES = {
     "usable": (KEPT,),
@@ -42,6 +43,9 @@ def figures(
         "funnel": _funnel(documents, characters),
         "sources": {name: _source(source) for name, source in sorted(stats.sources.items())},
         "masks": {kind: {"all": counts[f"mask/{kind}"], "kept": stats.masks_kept[kind]} for kind in MASKS},
+        "fields_left_out": sorted(key.removeprefix("field/") for key in counts if key.startswith("field/"))[
+            :MAX_FIELDS
+        ],
         "evaluation": tests and _evaluation(stats, tests),
         "broken_rows": stats.broken_rows,
         "samples": dict(sorted(stats.samples.items(), key=lambda item: STAGES.index(item[0].partition("/")[0]))),

@@ -19,6 +19,7 @@ from papagan_training.corpus.blocks import block_counts, block_signatures, finis
 from papagan_training.corpus.contamination import build_index, read_items
 from papagan_training.corpus.downloads import download
 from papagan_training.corpus.executors import Runner, Task
+from papagan_training.corpus.fields import Fields
 from papagan_training.corpus.language import load_language
 from papagan_training.corpus.masks import Masker
 from papagan_training.corpus.output import PARTS, Output, open_output
@@ -34,7 +35,7 @@ from papagan_training.corpus.plan import (
     run_key,
 )
 from papagan_training.corpus.progress import progress
-from papagan_training.corpus.repair import repair
+from papagan_training.corpus.repair import Repairer
 from papagan_training.corpus.settings import PLACEMENT, CleanSettings
 from papagan_training.corpus.stats import KEPT, Stats
 
@@ -99,7 +100,7 @@ class _Run:
 
     def index_tests(self, tests: list[Input]) -> None:
         if tests and not self.plan.test_index.exists():
-            mask = Masker(self.plan.language)
+            mask, repair = Masker(self.plan.language), Repairer(self.plan.language)
             with write_aside(self.plan.test_index) as draft:
                 build_index(tests, self.plan.settings.encoding, lambda text: mask(repair(text)), draft)
 
@@ -147,7 +148,7 @@ class _Run:
         unknown = plan.settings.lengths.keys() - stats.sources.keys()
         if unknown:
             logger.warning("--length names %s, but the sources are %s.", sorted(unknown), sorted(stats.sources)[:50])
-        settings = Masker(plan.language).metadata(plan.settings.model_dump(exclude=PLACEMENT))
+        settings = Fields(plan.language).mask(plan.settings.model_dump(exclude=PLACEMENT))
         tests = read_items(plan.test_index) if plan.settings.decontaminate else None
         figures = report.figures(stats, sum(counts, Counter()), settings, tests)
         output.publish(plan.key, files, figures, report.render(figures))

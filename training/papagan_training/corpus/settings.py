@@ -26,6 +26,7 @@ class CleanSettings(Section):
     text_field: str | None = None
     encoding: str = "utf-8"
     group_by: str | None = None
+    keep_fields: list[str] = []
     min_chars: int = Field(50, ge=1)
     max_chars: int = Field(100_000, ge=100, le=10_000_000)
     lengths: dict[str, Lengths] = {}

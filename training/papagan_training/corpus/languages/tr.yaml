@@ -24,14 +24,45 @@ function_words: >-
 
 boilerplate_lines:
   - tüm hakları saklıdır
+  - bütün hakları saklıdır
   - her hakkı saklıdır
-  - çerez politikası
-  - çerezleri kabul
+  - bu site* tüm hakları saklıdır
+  - çerez politika*
+  - gizlilik ve çerez politika*
+  - çerez politikamızı incele*
+  - çerezleri kabul et*
+  - tüm çerezleri kabul et*
   - devamını oku
-  - devamı için tıklayın
-  - yorum yapmak için giriş
+  - devamını okuyun
+  - devamını okumak için tıkla*
+  - devamı için tıkla*
+  - haberin devamı için tıkla*
+  - haberin devamını oku
+  - yazının devamını oku
+  - yorum yap* için giriş
+  - yorum yap* için giriş yap*
+  - yorum yap* için lütfen giriş yap*
   - kaynak gösterilmeden kullanılamaz
-  - javascript'i etkinleştir
+  - kaynak gösterilmeden yayı*
+  - izinsiz ve kaynak gösterilmeden *
+  - site* içerik* kaynak gösterilmeden kullanılamaz
+  - javascript'i etkinleştir*
+  - lütfen javascript'i etkinleştir*
+  - lütfen tarayıcınızda javascript'i etkinleştir*
+editing_marks: [değiştir, kaynağı değiştir, düzenle, kaynağı düzenle, kaynak belirtilmeli, kaynak gerekli, kaynaksız, kaynakça, ölü/kırık bağlantı, doğrulama gerekli, 'kim?', 'ne zaman?', 'kime göre?', edit, edit source, citation needed]
+
+# Windows-1254 read as Windows-1252.
+misread:
+  wrong: ýþðÝÞÐ
+  right: ışğİŞĞ
+  # Words of languages that have these letters: no Turkish word has ı beside a vowel, or ğ after a consonant.
+  unless: '(?i)[áéíóúæøäňńžčřěů]|[aeoöuü]ý|ý[aeoöuü]|(?<![aeiouöüýıâîû])ð'
+  # Hardly any foreign name starts with Ý, or has ý before its end.
+  even_in_names: '^Ý|ý.'
+
+legal_terms: >-
+  sayılı, madde*, fıkra*, bendi*, kanun*, kararname*, yönetmeli*, hüküm*, hükmü*, uyarınca, mülga, yürürlü*, işbu, davacı*,
+  davalı*, sözleşme*
 
 spam: >-
   tıkla, tıklayınız, hemen tıkla*, sepete ekle, ücretsiz kargo, hemen al, hemen ara, üye ol, giriş yap, abone ol,
