@@ -1,13 +1,13 @@
-"""The device's sampler against the CPU's, on the GPU if there is one."""
+"""The device's sampler against the plain one in NumPy, on the GPU if there is one."""
 
 import numpy as np
 import pytest
 import torch
 
-from papagan.backends import sampler as cpu_sampler
 from papagan.backends.torch.sampler import Arriving, sample
 from papagan.engine.backend import FAILED, Amounts, Pick
 from tests.backends.torch.shapes import DEVICE
+from tests.engine import reference_sampler
 
 VOCAB = 1000  # not a whole number of a mask's words
 
@@ -43,12 +43,12 @@ def on_device(logits, picks):
 
 
 @pytest.mark.parametrize("count", [1, 2, 64])
-def test_any_mix_of_settings_gives_what_the_cpu_s_sampler_gives(count):
+def test_any_mix_of_settings_gives_what_the_reference_gives(count):
     rng = np.random.default_rng(count)
     for _ in range(256 // count):
         logits = rng.normal(0, 3, (count, VOCAB)).astype(np.float32)
         picks = [random_pick(rng, row) for row in range(count)]
-        ours, theirs = on_device(logits, picks), cpu_sampler.sample(logits, picks)
+        ours, theirs = on_device(logits, picks), reference_sampler.sample(logits, picks)
         assert ours.tokens.tolist() == theirs.tokens.tolist()
         for row, pick in enumerate(picks):
             if pick.logprobs is not None:
