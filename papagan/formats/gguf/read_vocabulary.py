@@ -199,6 +199,8 @@ class _Entries:
             add(piece=piece, type=kind, score=score)
         for token in self._of_type(TokenType.USER_DEFINED):
             model.pieces[token].piece = self.pieces[token].replace(" ", "▁")
+        for token in self._of_type(TokenType.UNKNOWN)[1:]:  # padding, in some files; SentencePiece allows one
+            model.pieces[token].type = TokenType.UNUSED
         trainer, normalizer = model.trainer_spec, model.normalizer_spec
         trainer.model_type, trainer.byte_fallback = TrainerSpec.BPE, TokenType.BYTE in self.types
         trainer.bos_piece, trainer.eos_piece = (
