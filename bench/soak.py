@@ -2,6 +2,7 @@
 
     python -m bench.soak [MODEL] [--clients 200] [--seconds 600]
 
+In the second and the last quarter of the run, the clients of `bench.unruly` join them, under a key of their own.
 Prints its figures as JSON, and exits with 1 if a check fails. Without MODEL it serves a tiny random one,
 so that the server, not the arithmetic, gets the load.
 """
@@ -19,9 +20,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +31,18 @@ import aiohttp
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from bench.unruly import pester
+
 STUCK_AFTER = 120  # seconds
 HEALTH_LIMIT = 100  # milliseconds
+SLOWDOWN_LIMIT = 3  # of the ordinary clients' 99th percentile, beside the unruly ones
+KEY, UNRULY_KEY = "ordinary", "unruly"
+HEADERS = {"Authorization": f"Bearer {KEY}"}
 GROWTH_LIMIT = 0.03  # of resident memory, from the second quarter of the run to the last
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
+MESSAGES = "/v1/messages"
 WORDS = ["bugün", "hava", "çok", "güzel", "Ankara", "ışık", "kitap", "deniz", "papağan", "nedir", "🦜", "1923"]
+STREAM_ENDS = (b"data: [DONE]", b"event: response.completed", b"event: response.incomplete", b"event: message_stop")
 SCHEMA = {"type": "object", "properties": {"şehir": {"type": "string", "maxLength": 8}}, "required": ["şehir"]}
 BAD_REQUESTS = [
     (CHAT, b'{"messages": ['),
@@ -62,7 +71,8 @@ def good_request(rng: random.Random) -> tuple[str, dict[str, Any]]:
                 {"messages": messages, "max_tokens": 32, "response_format": {"type": "json_schema", "schema": SCHEMA}},
             ),
             (COMPLETIONS, {"prompt": text, "max_tokens": tokens, "echo": True, "logprobs": 1}),
-            (RESPONSES, {"input": text, "max_output_tokens": tokens}),
+            (RESPONSES, {"input": text, "max_output_tokens": tokens, "store": False}),
+            (MESSAGES, {"messages": messages[1:], "max_tokens": tokens}),
         ]
     )
     return path, body | {"stream": rng.random() < 0.75}
@@ -93,28 +103,52 @@ async def visit(session: aiohttp.ClientSession, rng: random.Random, hangs_up: bo
     if not body["stream"]:
         return "answered" if "usage" in json.loads(reply) else "fault: a reply without usage"
     last = reply.rstrip().rpartition(b"\n\n")[2]
-    whole = last.startswith((b"data: [DONE]", b"event: response.completed", b"event: response.incomplete"))
-    return "answered" if whole else "fault: a stream ended badly"
+    return "answered" if last.startswith(STREAM_ENDS) else "fault: a stream ended badly"
 
 
-async def client(url: str, number: int, until: float, pause: float, outcomes: Counter[str]) -> None:
-    rng = random.Random(number)
-    async with aiohttp.ClientSession(url, timeout=aiohttp.ClientTimeout(total=STUCK_AFTER)) as session:
+@dataclass
+class Tally:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    milliseconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # of answers, by phase
+    phase: str = "quiet"
+
+
+async def client(url: str, number: int, until: float, pause: float, tally: Tally) -> None:
+    rng, timeout = random.Random(number), aiohttp.ClientTimeout(total=STUCK_AFTER)
+    async with aiohttp.ClientSession(url, timeout=timeout, headers=HEADERS) as session:
         await asyncio.sleep(rng.random())
         while time.monotonic() < until:
+            began, first_phase = time.monotonic(), tally.phase
             try:
-                outcomes[await visit(session, rng, hangs_up=number % 3 == 0)] += 1
+                outcome = await visit(session, rng, hangs_up=number % 3 == 0)
             except TimeoutError:
-                outcomes["fault: stuck"] += 1
+                outcome = "fault: stuck"
             except aiohttp.ClientError as error:
-                outcomes[f"fault: {type(error).__name__}"] += 1
+                outcome = f"fault: {type(error).__name__}"
+            tally.outcomes[outcome] += 1
+            if outcome == "answered":
+                phase = "quiet" if first_phase == tally.phase == "quiet" else "beside_unruly"
+                tally.milliseconds[phase].append((time.monotonic() - began) * 1000)
             await asyncio.sleep(rng.uniform(0, 2 * pause))
+
+
+async def disturb(pool: ProcessPoolExecutor, port: int, arguments: argparse.Namespace, tally: Tally) -> Counter[str]:
+    """Quiet and unruly quarters take turns, so that a machine whose speed drifts favours neither."""
+    outcomes: Counter[str] = Counter()
+    quarter, start = arguments.seconds / 4, time.monotonic()
+    key = KEY if arguments.one_key else UNRULY_KEY
+    for number in (1, 3):
+        await asyncio.sleep(start + number * quarter - time.monotonic())
+        tally.phase = "beside_unruly"
+        outcomes += await asyncio.wrap_future(pool.submit(pester, port, key, quarter, arguments.unruly_pause))
+        tally.phase = "quiet"
+    return outcomes
 
 
 def get(port: int, path: str) -> tuple[int, str]:
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=STUCK_AFTER)
     try:
-        connection.request("GET", path)
+        connection.request("GET", path, headers=HEADERS)
         response = connection.getresponse()
         return response.status, response.read().decode()
     finally:
@@ -136,7 +170,8 @@ def watch(port: int, pid: int, seconds: float) -> dict[str, list[float]]:
     engine = max(server.children(), key=lambda child: child.memory_info().rss)
     seen: dict[str, list[float]] = {"health": [], "lateness": [], "http": [], "engine": [], "load": []}
     until = time.monotonic() + seconds
-    while (began := time.monotonic()) < until:
+    while time.monotonic() < until:
+        began = time.monotonic()
         status, _ = get(port, "/health")
         answered = time.monotonic()
         time.sleep(0.1)
@@ -161,25 +196,32 @@ def quarters(values: list[float]) -> list[float]:
 
 
 async def soak(port: int, pid: int, arguments: argparse.Namespace) -> dict[str, Any]:
-    outcomes: Counter[str] = Counter()
-    server = psutil.Process(pid)
+    tally, server, spawn = Tally(), psutil.Process(pid), multiprocessing.get_context("spawn")
     files, cpu = server.num_fds(), sum(server.cpu_times()[:2])
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(os.getpid).result()
+    with ProcessPoolExecutor(1, spawn) as watchers, ProcessPoolExecutor(1, spawn) as pests:
+        watchers.submit(os.getpid).result()
         os.nice(10)  # real clients do not take the server's cores; the watcher, started already, keeps its priority
-        watcher = pool.submit(watch, port, pid, arguments.seconds)
+        pests.submit(os.getpid).result()
+        watcher = watchers.submit(watch, port, pid, arguments.seconds)
         url, until = f"http://127.0.0.1:{port}", time.monotonic() + arguments.seconds
-        await asyncio.gather(*(client(url, n, until, arguments.pause, outcomes) for n in range(arguments.clients)))
+        clients = asyncio.gather(*(client(url, n, until, arguments.pause, tally) for n in range(arguments.clients)))
+        unruly = await disturb(pests, port, arguments, tally)
+        await clients
         seen = watcher.result()
+    outcomes = tally.outcomes
     await asyncio.sleep(2)
     end = metrics(port)
     held = {
         name: end[name]
         for name in ("http_requests_open", "sequences_waiting", "sequences_running", "cache_used_tokens")
     }
+    answer_ms = {name: spread(ms) | {"count": len(ms)} for name, ms in tally.milliseconds.items()}
+    slowdown = answer_ms["beside_unruly"]["p99"] / answer_ms["quiet"]["p99"]
     memory = {name: quarters(seen[name]) for name in ("http", "engine")}
     return {
         "outcomes": dict(outcomes),
+        "unruly_outcomes": dict(sorted(unruly.items())),
+        "answer_ms": answer_ms,
         "generated_tokens": end["generated_tokens_total"],
         "http_cpu_seconds": round(sum(server.cpu_times()[:2]) - cpu, 1),
         "held_at_the_end": held,
@@ -191,7 +233,9 @@ async def soak(port: int, pid: int, arguments: argparse.Namespace) -> dict[str, 
         "load_average": spread(seen["load"]),
         "checks": {
             "no 5xx": not end["5xx"],
-            "no stuck or broken request": not any(outcome.startswith("fault") for outcome in outcomes),
+            "no stuck or broken request": not any(outcome.startswith("fault") for outcome in outcomes + unruly),
+            "no ordinary client turned away": not outcomes["busy"],
+            "ordinary clients keep their speed": slowdown <= SLOWDOWN_LIMIT,
             "everything returned": not any(held.values()),
             "memory flat": all(mb[3] <= mb[1] * (1 + GROWTH_LIMIT) for mb in memory.values()),
             "health fast": max(seen["health"]) < HEALTH_LIMIT,
@@ -202,12 +246,13 @@ async def soak(port: int, pid: int, arguments: argparse.Namespace) -> dict[str, 
 def run(model: str, arguments: argparse.Namespace) -> dict[str, Any]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = ["--host=127.0.0.1", f"--port={port}", "--api-key=", "--no-web", "--no-log-requests"]
+    options = ["--host=127.0.0.1", f"--port={port}", f"--api-key={KEY}", f"--api-key={UNRULY_KEY}"]
+    options += ["--no-log-requests"]
     with subprocess.Popen([sys.executable, "-m", "papagan", "serve", model, *options]) as server:
         try:
             while server.poll() is None:
                 with suppress(ConnectionError):
-                    if get(port, "/health")[0] == 200:
+                    if get(port, "/health")[0] == 200 and get(port, "/")[0] == 200:
                         return asyncio.run(soak(port, server.pid, arguments))
                 time.sleep(0.2)
             sys.exit("The server did not start.")
@@ -221,6 +266,8 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=200)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--pause", type=float, default=1, help="mean seconds between one client's requests")
+    parser.add_argument("--unruly-pause", type=float, default=2, help="the same for the unruly clients")
+    parser.add_argument("--one-key", action="store_true", help="the unruly clients use the others' key")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.model is None:

@@ -8,13 +8,14 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from papagan_server.conversation import DROPPED_HEADER
 from papagan_server.demo import Demo
 from papagan_server.errors import ApiError, handle_errors, quoted
 from papagan_server.guard import Guard, StripRootPath
-from papagan_server.ledger import Ledger
-from papagan_server.messages import DROPPED_HEADER
+from papagan_server.keys import RATE_LIMIT_HEADERS
 from papagan_server.openapi import ErrorReply, describe_bodies
-from papagan_server.routes import chat, completions, responses, status, tokens
+from papagan_server.protocols import anthropic, chat, completions, encoders, responses, status, tokens
+from papagan_server.request_log import RequestLog
 from papagan_server.service import Service
 
 
@@ -30,8 +31,9 @@ class _Unserved:
             raise ApiError(405, f"{path} takes {self._allowed}.", headers={"Allow": self._allowed})
         raise ApiError(
             404,
-            f"There is no {path}. This server has /v1/chat/completions, /v1/completions, /v1/responses and "
-            "/v1/models; a client's base URL ends in /v1.",
+            f"There is no {path}. This server has /v1/chat/completions, /v1/completions, /v1/responses, /v1/messages, "
+            "/v1/embeddings, /v1/rerank and /v1/models. An OpenAI client's base URL ends in /v1, and an Anthropic "
+            "client's does not.",
             code="unknown_url",
         )
 
@@ -47,33 +49,34 @@ def build_app(service: Service, own_url: str) -> ASGIApp:
         responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
         docs_url=None,  # both pages would fetch scripts from other hosts
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         lifespan=demo.lifespan if demo else None,
     )
     api.state.service = service
     handle_errors(api)
     describe_bodies(api)
     methods: dict[str, set[str]] = defaultdict(set)
-    for module in (chat, completions, responses, tokens, status):
+    for module in (chat, completions, responses, anthropic, encoders, tokens, status):
         api.include_router(module.router)
         for route in module.router.routes:
             if isinstance(route, APIRoute):
                 methods[route.path] |= route.methods or set()
     for path, allowed in methods.items():
         api.router.add_route(path, _Unserved(allowed), include_in_schema=False)  # type: ignore[arg-type]
-    strays = ["/v1", "/v1/{rest:path}", "/chat/completions", "/completions", "/responses", "/models"]
+    strays = ["/v1", "/v1/{rest:path}", "/chat/completions", "/completions", "/responses", "/embeddings", "/models"]
     for path in strays if demo else ["/{rest:path}"]:
         api.router.add_route(path, _Unserved(), include_in_schema=False)  # type: ignore[arg-type]
     if demo:
         api.mount("/", demo)
 
-    app: ASGIApp = Guard(api, settings)
+    app: ASGIApp = Guard(api, settings, service.keys)
     if settings.allow_origins:
         app = CORSMiddleware(
             app,
             allow_origins=settings.allow_origins,
-            allow_methods=["GET", "POST"],
+            allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
-            expose_headers=["X-Request-Id", "Retry-After", DROPPED_HEADER],
+            expose_headers=["X-Request-Id", "Retry-After", DROPPED_HEADER, *RATE_LIMIT_HEADERS],
         )
-    app = Ledger(app, service, set(methods))
+    app = RequestLog(app, service, set(methods))
     return StripRootPath(app, settings.root_path) if settings.root_path else app

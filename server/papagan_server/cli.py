@@ -1,11 +1,15 @@
 """`papagan serve`."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from papagan.errors import PapaganError
 from papagan.options import BACKENDS, DEFAULT_MODEL, DTYPES, Options
+from papagan_server.keys import checked_key
+from papagan_server.names import is_local, name_sources
 from papagan_server.settings import DEFAULT_QUEUE, Settings
 
 
@@ -19,16 +23,43 @@ def _listed(values: list[str] | None) -> tuple[str, ...]:
     return tuple(item.strip() for value in values or [] for item in value.split(",") if item.strip())
 
 
+def _unsplit(values: list[str] | None, variable: str) -> list[str]:
+    """A variable's value whole, if `values` are the words that the parser has cut it into."""
+    whole = os.environ.get(variable, "")
+    return [whole] if values and values == whole.split() else values or []
+
+
+def _locations(values: list[str] | None, variable: str) -> list[str]:
+    """A variable holds several, parted by spaces, unless all of it is one path."""
+    whole = _unsplit(values, variable)
+    one_path = len(whole) == 1 and (is_local(whole[0]) or is_local(whole[0].partition("=")[2]))
+    return [value for value in (whole if one_path else values or []) if value]
+
+
 def serve(
     model: Annotated[
-        str, typer.Argument(envvar="PAPAGAN_MODEL", help="A model folder, a .gguf file, a hub id or an alias.")
-    ] = DEFAULT_MODEL,
+        list[str] | None,
+        typer.Argument(
+            envvar="PAPAGAN_MODEL",
+            metavar="[[NAME=]MODEL]...",
+            help=f"Model folders, .gguf files, hub ids or aliases. Default: {DEFAULT_MODEL}.",
+        ),
+    ] = None,
+    adapter: Annotated[
+        list[str] | None, _option("adapter", "Serve a LoRA adapter. Repeat it for more.", metavar="NAME[@BASE]=DIR")
+    ] = None,
     host: Annotated[str, _option("host", "The address to listen on; 0.0.0.0 is all of them.")] = Settings.host,
     port: Annotated[int, _option("port", "0 takes any free port.", min=0, max=65535)] = Settings.port,
-    api_key: Annotated[str | None, _option("api-key", "Require this key. It is the demo's password too.")] = None,
+    api_key: Annotated[list[str] | None, _option("api-key", "Require a key. Repeat it for more.")] = None,
+    api_keys: Annotated[
+        Path | None, _option("api-keys", "A TOML file of named keys and their limits. SIGHUP reads it again.")
+    ] = None,
+    demo_password: Annotated[
+        str | None, _option("demo-password", "Opens the demo and not the API. Default: any key opens the demo.")
+    ] = None,
     web: Annotated[bool, _option("web", "Serve the demo at /.", switch=True)] = Settings.web,
     served_model_name: Annotated[
-        list[str] | None, _option("served-model-name", "What clients call the model. Repeat it, or use commas.")
+        list[str] | None, _option("served-model-name", "Names for the first model. Repeat it, or use commas.")
     ] = None,
     truncate_history: Annotated[
         bool, _option("truncate-history", "Drop a long chat's oldest turns rather than refuse it.", switch=True)
@@ -40,6 +71,9 @@ def serve(
     device: Annotated[str, _option("device", "auto, cpu, mps, cuda or cuda:N.")] = Options.device,
     dtype: Annotated[str, _option("dtype", f"{', '.join(DTYPES)}. A GGUF keeps its own.")] = Options.dtype,
     quantize: Annotated[str | None, _option("quantize", "int8 or int4: round safetensors, on a CPU.")] = None,
+    kernels: Annotated[
+        bool, _option("kernels", "On a GPU, use our fused kernels and CUDA graphs.", switch=True)
+    ] = Options.kernels,
     gpu_memory: Annotated[
         float, _option("gpu-memory", "The share of the GPU's memory that weights and cache may take.")
     ] = Options.gpu_memory,
@@ -75,12 +109,13 @@ def serve(
         bool, _option("log-requests", "Log a line for each API request. It holds no text.", switch=True)
     ] = Settings.log_requests,
 ) -> None:
-    """Serve a model: the OpenAI API under /v1, and a demo at /."""
+    """Serve models: the OpenAI API under /v1, and a demo at /."""
     options = Options(
         backend=backend,
         device=device,
         dtype=dtype,
         quantize=quantize or None,
+        kernels=kernels,
         gpu_memory=gpu_memory,
         max_context=max_context,
         max_sequences=max_sequences,
@@ -90,21 +125,26 @@ def serve(
         drafts=drafts,
         chat_template=chat_template or None,
     )
-    # HTTP drops the white space round a header's value, and a key read from a file often ends in a newline.
-    key = (api_key or "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise PapaganError("--api-key travels in an HTTP header, so it can hold only printable ASCII characters.")
+    keys = [checked_key(key, "--api-key") for key in _unsplit(api_key, "PAPAGAN_API_KEY")]
+    models, adapters = name_sources(
+        _locations(model, "PAPAGAN_MODEL") or [DEFAULT_MODEL],
+        _locations(adapter, "PAPAGAN_ADAPTER"),
+        _listed(served_model_name),
+    )
     origins = tuple(origin.lower().rstrip("/") for origin in _listed(allow_origin))
-    if bare := next((origin for origin in origins if "://" not in origin and origin != "*"), None):
-        raise PapaganError(f"--allow-origin needs the scheme too, as in https://{bare}.")
+    for origin in origins:
+        if "://" not in origin and origin != "*":
+            raise PapaganError(f"--allow-origin needs the scheme too, as in https://{origin}.")
     if "://" in root_path:
         raise PapaganError("--root-path is only the path, such as /papagan, with no scheme or host.")
     settings = Settings(
-        model=model or DEFAULT_MODEL,
+        models=models,
+        adapters=adapters,
         host=host.strip("[]") or Settings.host,
         port=port,
-        served_names=_listed(served_model_name),
-        api_key=key or None,
+        api_keys=tuple(key for key in keys if key),
+        keys_file=api_keys,
+        demo_password=(demo_password or "").strip() or None,
         web=web,
         truncate_history=truncate_history,
         root_path=f"/{root_path.strip('/')}".rstrip("/"),

@@ -37,11 +37,17 @@ class Demo:
                 self._loaded.set()
                 await asyncio.Future()  # until cancelled
         except Exception as error:
-            self._service.load_error = error
+            self._service.catalog.load_error = error
 
     def _mount(self) -> None:
         import papagan_web
 
-        settings = self._service.settings
-        papagan_web.mount(self._pages, api_url=self._api_url, api_key=settings.api_key, root_path=settings.root_path)
+        keys = self._service.keys
+        papagan_web.mount(
+            self._pages,
+            api_url=self._api_url,
+            api_key=keys.demo_key,
+            passwords=keys.passwords if keys.required else None,
+            root_path=self._service.settings.root_path,
+        )
         gc.freeze()  # a full collection over all that was imported would stall every stream

@@ -1,7 +1,5 @@
 """Who may ask, and how much. Plain ASGI round the whole application, the demo included."""
 
-import hashlib
-import hmac
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
@@ -10,7 +8,8 @@ from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from papagan_server import limits
-from papagan_server.errors import ApiError, quoted
+from papagan_server.errors import ApiError, as_api_error, quoted
+from papagan_server.keys import Caller, Keys, RateLimited
 from papagan_server.settings import Settings
 
 _LOOPBACK = ("localhost", "*.localhost", "127.0.0.1", "::1")
@@ -21,21 +20,26 @@ def is_api(path: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
-        self._key = settings.api_key and _digest(settings.api_key)
+    """Puts the request's `Caller` in its state."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, keys: Keys) -> None:
+        self._app, self._keys = app, keys
         self._origins = settings.allow_origins
         self._hosts = [*_LOOPBACK, settings.host.lower(), *map(_host_name, settings.allow_hosts)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] == "/health":  # probes come by any address, with no key
             return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
+        path, headers = scope["path"], Headers(scope=scope)
+        counted = scope["method"] == "POST" and is_api(path)
         try:
-            self._check_caller(scope["path"], headers)
+            caller = self._caller_with_key(headers) or self._caller_without_key(path, headers)
+            scope["state"]["caller"] = caller
             _check_size(int(headers.get("content-length", 0)))
-        except ApiError as error:
-            return await error.response()(scope, receive, send)
+            if counted:
+                caller.enter()
+        except (ApiError, RateLimited) as error:
+            return await as_api_error(error).response(path)(scope, receive, send)
         received = 0
 
         async def receive_within_limit() -> Message:
@@ -45,35 +49,32 @@ class Guard:
             _check_size(received)
             return message
 
-        await self._app(scope, receive_within_limit, send)
+        try:
+            await self._app(scope, receive_within_limit, send)
+        finally:
+            if counted:
+                caller.leave()
 
-    def _check_caller(self, path: str, headers: Headers) -> None:
+    def _caller_with_key(self, headers: Headers) -> Caller | None:
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        caller = self._keys.find(bearer.strip()) if scheme.lower() == "bearer" else None
+        return caller or self._keys.find(headers.get("x-api-key", ""))
+
+    def _caller_without_key(self, path: str, headers: Headers) -> Caller:
+        if self._keys.required and (is_api(path) or path == "/metrics"):  # the demo has its own login
+            raise ApiError(
+                401,
+                "The API key is missing or wrong. Send it in the header 'Authorization: Bearer KEY' or 'x-api-key'.",
+                code="invalid_api_key",
+                headers={"WWW-Authenticate": "Bearer"},
+            )
         hosts = [
             host.split(",")[0].strip().lower()
             for name in ("host", "x-forwarded-host")
             for host in headers.getlist(name)
         ]
-        if self._key:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            if scheme.lower() == "bearer" and hmac.compare_digest(_digest(given.strip()), self._key):
-                return
-            if is_api(path) or path == "/metrics":  # the rest is the demo, which has its own login
-                raise ApiError(
-                    401,
-                    "The API key is missing or wrong. Send it in the header 'Authorization: Bearer KEY'.",
-                    code="invalid_api_key",
-                    headers={"WWW-Authenticate": "Bearer"},
-                )
-        else:
-            # Any web page can point a name of its own at this address; only the Host header gives that away.
-            for name in map(_host_name, hosts):
-                if not any(fnmatchcase(name, pattern) for pattern in self._hosts):
-                    raise ApiError(
-                        403,
-                        f"This server has no API key, so it does not answer to the host name {quoted(name)}. "
-                        "Start it with --api-key, or name that host with --allow-host (PAPAGAN_ALLOW_HOST).",
-                        code="host_not_allowed",
-                    )
+        if not self._keys.required:
+            self._check_hosts(hosts)
         origin = headers.get("origin", "").lower()
         if origin and origin.partition("://")[2] not in hosts and not {origin, "*"}.intersection(self._origins):
             raise ApiError(
@@ -82,11 +83,18 @@ class Guard:
                 "Name that site with --allow-origin (PAPAGAN_ALLOW_ORIGIN).",
                 code="origin_not_allowed",
             )
+        return self._keys.anonymous
 
-
-def _digest(key: str) -> bytes:
-    """Digests are all one length, so comparing them does not even tell the key's."""
-    return hashlib.sha256(key.encode()).digest()
+    def _check_hosts(self, hosts: list[str]) -> None:
+        """Any web page can point a name of its own at this address; only the Host header gives that away."""
+        for name in map(_host_name, hosts):
+            if not any(fnmatchcase(name, pattern) for pattern in self._hosts):
+                raise ApiError(
+                    403,
+                    f"This server has no API key, so it does not answer to the host name {quoted(name)}. "
+                    "Start it with --api-key, or name that host with --allow-host (PAPAGAN_ALLOW_HOST).",
+                    code="host_not_allowed",
+                )
 
 
 def _host_name(host: str) -> str:

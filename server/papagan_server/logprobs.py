@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from papagan.api import Result
-from papagan.engine.request import Score
+from papagan.engine.request import Result, Score
 from papagan.tokenizer import Decoder, Tokenizer
 
 _IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which JSON cannot hold

@@ -1,27 +1,27 @@
 """What `/metrics` reports."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from papagan.engine.request import Stats
-
-if TYPE_CHECKING:
-    from papagan_server.service import Service
+from papagan_server.catalog import Catalog
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics(Collector):
-    def __init__(self, service: "Service") -> None:
-        self._service = service
+    """Counts of sequences, cache and tokens are totals over the language models."""
+
+    def __init__(self, catalog: Catalog, ready: Callable[[], bool], open_requests: Callable[[], int]) -> None:
+        self._catalog, self._ready, self._open_requests = catalog, ready, open_requests
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
         self.requests = self._counter("http_requests", "API requests; 499: the client left.", "route", "status")
+        self.key_requests = self._counter("key_requests", "API requests, by the key's name.", "key", "status")
+        self.key_tokens = self._counter("key_tokens", "Tokens of finished requests.", "key", "model", "kind")
         self.finished = self._counter("sequences_finished", "Answers, by how they ended.", "reason")
         self.prompt_tokens = self._counter("prompt_tokens", "Prompt tokens of the answers that began.")
         self.cached_tokens = self._counter("prompt_tokens_cached", "Prompt tokens that were reused from the cache.")
@@ -37,15 +37,15 @@ class Metrics(Collector):
         return Histogram(name, help, namespace="papagan", unit="seconds", buckets=_SECONDS, registry=self.registry)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        service, model = self._service, self._service.model
-        stats = model.engine.stats if model else Stats()
+        models = self._catalog.language_models
+        stats = [model.engine.stats for model in models]
         for name, help, value in (
-            ("ready", "1 while requests are taken.", service.status == "ready"),
-            ("http_requests_open", "API requests that are not answered in full yet.", service.open_requests),
-            ("sequences_waiting", "Answers in the queue.", stats.waiting),
-            ("sequences_running", "Answers being written.", stats.running),
-            ("cache_used_tokens", "Cache that running answers hold.", stats.cache_used),
-            ("cache_idle_tokens", "Cache kept only for reuse, and given up on demand.", stats.cache_idle),
-            ("cache_capacity_tokens", "The size of the cache.", model.info.cache_tokens if model else 0),
+            ("ready", "1 while requests are taken.", self._ready()),
+            ("http_requests_open", "API requests that are not answered in full yet.", self._open_requests()),
+            ("sequences_waiting", "Answers in the queue.", sum(each.waiting for each in stats)),
+            ("sequences_running", "Answers being written.", sum(each.running for each in stats)),
+            ("cache_used_tokens", "Cache that running answers hold.", sum(each.cache_used for each in stats)),
+            ("cache_idle_tokens", "Cache kept only for reuse.", sum(each.cache_idle for each in stats)),
+            ("cache_capacity_tokens", "The size of the cache.", sum(model.info.cache_tokens for model in models)),
         ):
             yield GaugeMetricFamily(f"papagan_{name}", help, value)

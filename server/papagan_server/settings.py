@@ -1,6 +1,7 @@
 """How the HTTP side runs. How the model runs is in `papagan.options`."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from papagan.options import DEFAULT_MODEL
 
@@ -8,12 +9,27 @@ DEFAULT_QUEUE = 256
 
 
 @dataclass(frozen=True)
+class ModelSource:
+    location: str  # a folder, a GGUF file, a hub id or an alias
+    names: tuple[str, ...]  # what clients call it; replies give the first
+
+
+@dataclass(frozen=True)
+class AdapterSource:
+    name: str
+    folder: Path
+    base: str | None = None  # None: the first language model
+
+
+@dataclass(frozen=True)
 class Settings:
-    model: str = DEFAULT_MODEL
+    models: tuple[ModelSource, ...] = (ModelSource(DEFAULT_MODEL, (DEFAULT_MODEL,)),)
+    adapters: tuple[AdapterSource, ...] = ()
     host: str = "127.0.0.1"
     port: int = 8000
-    served_names: tuple[str, ...] = ()
-    api_key: str | None = field(default=None, repr=False)
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    keys_file: Path | None = None
+    demo_password: str | None = field(default=None, repr=False)
     web: bool = True
     truncate_history: bool = False
     root_path: str = ""  # empty, or like "/papagan"

@@ -4,34 +4,36 @@ from functools import cache
 
 import pytest
 from jsonschema import Draft202012Validator
+from papagan.encoders import Encoder
+from tests.encoders.tiny import write_embedder, write_reranker
 
-import papagan
-from papagan import backends
-from tests.server.harness import Steered, serving
+from tests import tiny
+from tests.server.harness import load_steered, serving
 
-
-def _load_steered(folder, **options):
-    opened, open_backend = [], backends.open_backend
-
-    def open_steered(*arguments):
-        opened.append(Steered(open_backend(*arguments)))
-        return opened[0]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backends, "open_backend", open_steered)
-        model = papagan.load(folder, device="cpu", dtype="float32", threads=1, drafts=False, **options)
-    model.backend = opened[0]
-    return model
-
-
-@pytest.fixture(scope="package")
-def load_steered():
-    return _load_steered
+# It shows tools and reasoning as Qwen3's does.
+AGENT_TEMPLATE = """{{- bos_token -}}
+{%- if tools %}Tools: {% for tool in tools %}{{ tool | tojson }}
+{% endfor %}{% endif -%}
+{%- for m in messages -%}
+{%- if m.role == 'assistant' -%}
+<|assistant|>{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}
+{%- for call in m.tool_calls or [] -%}
+<tool_call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</tool_call>
+{%- endfor %}{{ eos_token }}
+{%- elif m.role == 'tool' -%}
+<|user|><tool_response>{{ m.content }}</tool_response>
+{%- else -%}
+<|user|>{{ m.content }}
+{%- endif -%}
+{%- endfor -%}
+{%- if add_generation_prompt -%}
+<|assistant|>{% if enable_thinking is defined and not enable_thinking %}<think></think>{% endif %}
+{%- endif -%}"""
 
 
 @pytest.fixture(scope="package")
 def model(tiny_model):
-    with _load_steered(tiny_model, max_queue=256) as model:
+    with load_steered(tiny_model, max_queue=256) as model:
         yield model
 
 
@@ -59,6 +61,45 @@ def say(model, backend):
         return tokens
 
     return say
+
+
+@pytest.fixture(scope="package")
+def agent_model(tmp_path_factory, tiny_tokenizer):
+    folder = tiny.write_model(tmp_path_factory.mktemp("agent") / "agent", tiny_tokenizer, context=2048)
+    (folder / "chat_template.jinja").write_text(AGENT_TEMPLATE, encoding="utf-8")
+    with load_steered(folder) as model:
+        yield model
+
+
+@pytest.fixture(scope="package")
+def agent_server(agent_model):
+    with serving(agent_model) as client:
+        yield client
+
+
+@pytest.fixture
+def agent(agent_server, agent_model):
+    """A server whose model reasons and calls tools. `say` dictates its next answers."""
+
+    def say(*answers):
+        for answer in answers:
+            agent_model.backend.script.extend([answer.encode(), agent_model.tokenizer.eos_id])
+
+    agent_server.say = say
+    yield agent_server
+    agent_model.backend.reset()
+
+
+@pytest.fixture(scope="package")
+def embedder(tmp_path_factory):
+    with Encoder(write_embedder(tmp_path_factory.mktemp("encoders") / "embedder")) as encoder:
+        yield encoder
+
+
+@pytest.fixture(scope="package")
+def reranker(tmp_path_factory):
+    with Encoder(write_reranker(tmp_path_factory.mktemp("encoders") / "reranker")) as encoder:
+        yield encoder
 
 
 def _allow_nulls(node):

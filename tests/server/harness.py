@@ -10,25 +10,39 @@ import threading
 import time
 from collections import deque
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 import httpx
+import numpy as np
 import openai
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from papagan_server.run import Server
+import papagan
+from papagan import backends
+from papagan.engine.backend import Amounts
+from papagan_server.catalog import Catalog
+from papagan_server.keys import Keys
+from papagan_server.server import Server
 from papagan_server.service import Service
-from papagan_server.settings import Settings
+from papagan_server.settings import AdapterSource, ModelSource, Settings
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
+MESSAGES, EMBEDDINGS, RERANK = "/v1/messages", "/v1/embeddings", "/v1/rerank"
 HELLO = [{"role": "user", "content": "Selam"}]
 FAIL = "fail"
 
 
 class Steered:
-    """A real back end whose next tokens can be dictated, and whose steps can be slowed, held or broken."""
+    """A real back end whose next tokens can be dictated, and whose steps can be slowed, held or broken.
 
-    def __init__(self, inner):
+    The script holds ids, or bytes to spell with whichever tokens a grammar allows.
+    """
+
+    def __init__(self, inner, tokenizer):
         self.inner = inner
+        self.longest_first = sorted(enumerate(tokenizer.token_bytes), key=lambda each: -len(each[1]))
         self.script = deque()
         self.open = threading.Event()
         self.reset()
@@ -41,25 +55,53 @@ class Steered:
         self.delay, self.dead, self.steps = 0, False, 0
         self.open.set()
 
-    def step(self, spans, tokens=None):
+    def step(self, spans, picks):
         self.open.wait()
         time.sleep(self.delay)
         self.steps += 1
-        token = self.script.popleft() if self.script else None
+        samples = picks and picks[-1].given is None
+        token = self.script.popleft() if self.script and samples else None
         if self.dead or token == FAIL:
             raise RuntimeError("the device is on fire")
-        logits = self.inner.step(spans, tokens)
+        if isinstance(token, bytes):
+            token = self._spell(token, picks[-1].allowed)
         if token is not None:
-            logits[-1, token] += 1000
-        return logits
+            bias = Amounts(np.array([token], np.int32), np.array([1000], np.float32))
+            picks = [*picks[:-1], replace(picks[-1], bias=bias)]
+        return self.inner.step(spans, picks)
+
+    def _spell(self, text, allowed):
+        for token, data in self.longest_first:
+            if data and text.startswith(data) and (allowed is None or allowed[token // 32] >> token % 32 & 1):
+                if text != data:
+                    self.script.appendleft(text[len(data) :])
+                return token
+        return None
+
+
+def load_steered(folder, **options):
+    opened, open_backend = [], backends.open_backend
+
+    def open_steered(path, options, assets):
+        opened.append(Steered(open_backend(path, options, assets), assets.tokenizer))
+        return opened[0]
+
+    options = {"backend": "torch", "device": "cpu", "dtype": "float32", "threads": 1, "drafts": False} | options
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backends, "open_backend", open_steered)
+        model = papagan.load(folder, **options)
+    model.backend = opened[0]
+    return model
 
 
 def wait_for(condition, seconds=30):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        value = condition()
+        if value:
+            return value
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
-    return value
 
 
 class Client(httpx.Client):
@@ -69,6 +111,11 @@ class Client(httpx.Client):
 
     def sdk(self, key="none"):
         return openai.OpenAI(base_url=f"http://127.0.0.1:{self.port}/v1", api_key=key, max_retries=0)
+
+    def anthropic(self, key="none"):
+        import anthropic
+
+        return anthropic.Anthropic(base_url=f"http://127.0.0.1:{self.port}", api_key=key, max_retries=0)
 
     def ask(self, path, **body):
         response = self.post(path, json=body)
@@ -122,14 +169,25 @@ def parse_frames(text):
 def error_of(response, status):
     assert response.status_code == status, response.text
     error = response.json()["error"]
-    assert set(error) == {"message", "type", "param", "code"}
+    assert set(error) == {"message", "type", "param", "code"} and error["code"]
     return error
 
 
 @contextmanager
-def serving(model, **settings):
-    service = Service(Settings(**{"model": "tiny", "web": False} | settings))
-    service.model = model
+def serving(models, *, api_key=None, names=("tiny",), **settings):
+    """`models` is one loaded model, a dict of them by name, or None for a server that is still loading."""
+    named = models if isinstance(models, dict) else {names[0]: models}
+    sources = [ModelSource(name, names if name == names[0] else (name,)) for name in named]
+    adapters = [
+        AdapterSource(adapter, Path(), name)
+        for name, model in named.items()
+        for adapter in getattr(model, "adapters", ())
+    ]
+    defaults = {"models": sources, "adapters": adapters, "web": False, "api_keys": (api_key,) if api_key else ()}
+    settings = Settings(**defaults | settings)
+    service = Service(settings, Keys(settings), Catalog(settings))
+    if models is not None:
+        service.catalog.serve(list(named.values()))
     with socket.create_server(("127.0.0.1", 0)) as listener, Client(listener.getsockname()[1]) as client:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.server, client.service = Server(service, str(client.base_url)), service
@@ -141,6 +199,11 @@ def serving(model, **settings):
         finally:
             client.server.should_exit = True
             client.thread.join(30)
+
+
+def wait_until_ready(api):
+    wait_for(lambda: api.process.poll() is not None or api.get("/health").status_code == 200, 120)
+    assert api.process.poll() is None
 
 
 @contextmanager

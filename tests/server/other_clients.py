@@ -1,4 +1,4 @@
-"""LangChain and LiteLLM against a running server: `python other_clients.py NAME URL KEY`.
+"""Client libraries against a running server: `python other_clients.py URL KEY`.
 
 It imports nothing of ours, so it can run in an environment of its own.
 """
@@ -11,6 +11,7 @@ os.environ |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LANGSMITH_TRACING": "fal
 import pydantic
 
 HELLO = [{"role": "system", "content": "Kısa yaz."}, {"role": "user", "content": "Selam"}]
+ROOMY = {"max_tokens": 200, "model": "agent", "extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}
 TOO_LONG = [{"role": "user", "content": "söz " * 10_000}]
 
 
@@ -21,7 +22,7 @@ class Weather(pydantic.BaseModel):
 
 
 def langchain(url, key):
-    from langchain_openai import ChatOpenAI, OpenAI
+    from langchain_openai import ChatOpenAI, OpenAI, OpenAIEmbeddings
 
     settings = {"base_url": url, "api_key": key, "model": "papagan", "temperature": 0, "max_tokens": 24}
     expected = ChatOpenAI(**settings).invoke(HELLO)
@@ -34,6 +35,11 @@ def langchain(url, key):
         assert streamed.usage_metadata["total_tokens"] == expected.usage_metadata["total_tokens"]
         assert chat.invoke([*HELLO, streamed, ("user", "nasılsın")]).text
         assert isinstance(chat.with_structured_output(Weather).invoke(HELLO), Weather)
+    agent = ChatOpenAI(**settings | ROOMY).bind_tools([Weather], tool_choice="any", parallel_tool_calls=False)
+    first, *rest = agent.stream(HELLO)
+    assert sum(rest, first).tool_calls[0]["args"] == agent.invoke(HELLO).tool_calls[0]["args"]
+    embeddings = OpenAIEmbeddings(base_url=url, api_key=key, model="embed", check_embedding_ctx_length=False)
+    assert len(embeddings.embed_documents(["su", "ev"])) == 2
     completions = OpenAI(**settings)
     assert completions.batch(["bugün", "hava"])[0] == "".join(completions.stream("bugün"))
 
@@ -55,6 +61,29 @@ def litellm(url, key):
     raise AssertionError("LiteLLM did not recognise the overflow")
 
 
+def instructor(url, key):
+    import instructor
+    import openai
+
+    client = openai.OpenAI(base_url=url, api_key=key)
+    for mode in (instructor.Mode.TOOLS, instructor.Mode.JSON_SCHEMA):
+        reply = instructor.from_openai(client, mode=mode).create(response_model=Weather, messages=HELLO[:], **ROOMY)
+        assert isinstance(reply, Weather)
+
+
+def pydantic_ai(url, key):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    settings = {"temperature": 0, "extra_body": ROOMY["extra_body"], "parallel_tool_calls": False}
+    for kind in (OpenAIChatModel, OpenAIResponsesModel):
+        model = kind("agent", provider=OpenAIProvider(base_url=url, api_key=key))
+        agent = Agent(model, output_type=Weather, model_settings=settings)
+        first = agent.run_sync("Selam")
+        assert isinstance(agent.run_sync("yarın?", message_history=first.all_messages()).output, Weather)
+
+
 if __name__ == "__main__":
-    name, url, key = sys.argv[1:]
-    {"langchain_openai": langchain, "litellm": litellm}[name](url, key)
+    for check in (langchain, litellm, instructor, pydantic_ai):
+        check(*sys.argv[1:])

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from papagan.text.history import fit_history
 from papagan.text.messages import Message
-from papagan_server.messages import DROPPED_HEADER
+from papagan_server.conversation import DROPPED_HEADER
 from tests import tiny
-from tests.server.harness import CHAT, FAIL, HELLO, serving
+from tests.server.harness import CHAT, FAIL, HELLO, load_steered, serving
 
 TOOL = {"type": "function", "function": {"name": "hava", "parameters": {"type": "object"}}}
 LONG = " ".join(tiny.sentences(100))
@@ -75,20 +75,18 @@ def test_a_reused_prefix_is_reported(api):
     assert second["prompt_tokens_details"]["cached_tokens"] > first["prompt_tokens"] / 2
 
 
-def test_parts_developer_and_tool_history_are_read_as_plain_turns(api):
+def test_parts_and_developer_are_read_as_plain_turns(api):
     def parts(*texts):
         return [{"type": "text", "text": text} for text in texts]
 
     fancy = [
         {"role": "developer", "content": parts("Kısa yaz.")},
         {"role": "user", "content": parts("Selam", "nasılsın"), "name": "a"},
-        {"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]},
-        {"role": "tool", "content": "yağmur", "tool_call_id": "1"},
         {"role": "assistant", "content": parts("Merhaba")},
         {"role": "user", "content": "bugün"},
     ]
     plain = [
-        {"role": "user", "content": "Kısa yaz.\n\nSelam\nnasılsın\n\nyağmur"},
+        {"role": "user", "content": "Kısa yaz.\n\nSelam\nnasılsın"},
         {"role": "assistant", "content": "Merhaba"},
         {"role": "user", "content": "bugün"},
     ]
@@ -134,9 +132,11 @@ def test_penalties_reach_the_sampler(api, model, extra):
 @pytest.mark.parametrize(
     ("extra", "param"),
     [
-        ({"tools": [TOOL], "tool_choice": "required"}, "tool_choice"),
-        ({"tools": [TOOL], "tool_choice": TOOL}, "tool_choice"),
-        ({"function_call": {"name": "hava"}}, "function_call"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tool_choice": TOOL}, "tool_choice"),
+        ({"tools": [TOOL], "tool_choice": "sometimes"}, "tool_choice"),
+        ({"tools": [TOOL, TOOL]}, "tools"),
+        ({"stop_token_ids": [999999]}, "stop_token_ids"),
         ({"audio": {"voice": "alloy"}}, "audio"),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"web_search_options": {}}, "web_search_options"),
@@ -178,6 +178,15 @@ def test_both_token_caps_are_honoured_and_a_large_one_is_clamped(api):
     assert (reply["usage"]["completion_tokens"], reply["choices"][0]["finish_reason"]) == (3, "length")
     reply = api.chat([{"role": "user", "content": "bugün " * 200}], max_tokens=10**30, ignore_eos=True)
     assert reply["usage"]["total_tokens"] == 256
+    reply = api.chat([{"role": "user", "content": "bugün " * 200}], max_tokens=-1, ignore_eos=True)
+    assert reply["usage"]["total_tokens"] == 256
+
+
+def test_a_stop_token_or_a_stop_string_that_spells_a_control_token_ends_the_answer(api, model, say):
+    first, second = say("bugün", " hava")
+    assert content(api.chat(stop_token_ids=[second])) == model.tokenizer.decode([first])
+    say("bugün", model.tokenizer.control["<|user|>"], " hava")
+    assert content(api.chat(stop="<|user|>")) == "bugün"
 
 
 @pytest.mark.parametrize("extra", [{}, {"stream": True}, {"max_tokens": 5}, {"truncate_history": True}])
@@ -294,7 +303,7 @@ def test_truncation_drops_the_fewest_whole_turns_that_leave_room(model, count, m
     assert (prompt, 1 + len(spoken) - len(kept)) == next(each for each in prompts if len(each[0]) <= budget)
 
 
-def test_a_base_model_completes_and_says_why_it_cannot_chat(tiny_neox, load_steered):
+def test_a_base_model_completes_and_says_why_it_cannot_chat(tiny_neox):
     with load_steered(tiny_neox) as base, serving(base) as api:
         assert "no chat template" in api.refused(CHAT, messages=HELLO)["message"]
         assert api.get("/v1/models").json()["data"][0]["chat"] is False

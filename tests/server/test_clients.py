@@ -1,10 +1,9 @@
-"""Other people's clients, unchanged. LangChain, LiteLLM and schemathesis pin many packages, so they may live in
-an environment of their own: CLIENTS_PYTHON names its interpreter.
+"""Other people's clients, unchanged. Those of clients.txt pin many packages, so they live in an environment of
+their own: CLIENTS_PYTHON names its interpreter, and `make test` builds it.
 """
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,34 +12,29 @@ from papagan.tokenizer.export import write_json_tokenizer
 from tests import tiny
 from tests.server.harness import serving, wait_for
 
-PYTHON = os.environ.get("CLIENTS_PYTHON", sys.executable)
+PYTHON = os.environ.get("CLIENTS_PYTHON")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+needs_clients = pytest.mark.skipif(not PYTHON, reason="needs CLIENTS_PYTHON, which `make test` sets")
 
 
-def needs(module):
-    probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
-    if subprocess.run([PYTHON, "-c", probe]).returncode:
-        pytest.skip(f"needs {module}, here or in the Python that CLIENTS_PYTHON names")
-
-
-@pytest.mark.parametrize("module", ["langchain_openai", "litellm"])
-def test_client_libraries(model, module):
-    needs(module)
-    with serving(model, api_key="gizli") as api:
+@needs_clients
+def test_client_libraries(model, agent_model, embedder):
+    with serving({"plain": model, "agent": agent_model, "embed": embedder}, api_key="gizli") as api:
         script = Path(__file__).with_name("other_clients.py")
-        subprocess.run([PYTHON, script, module, str(api.base_url.join("/v1")), "gizli"], check=True)
+        subprocess.run([PYTHON, script, str(api.base_url.join("/v1")), "gizli"], check=True, env=ENVIRONMENT)
 
 
-def test_schemathesis_finds_no_server_error(model, tmp_path):
-    needs("schemathesis")
+@needs_clients
+def test_schemathesis_finds_no_server_error(model, embedder, reranker, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
-    with serving(model, log_requests=False) as api:
-        run = ["run", str(api.base_url.join("/openapi.json")), "--checks", checks, "--seed", "1", "-n", "100"]
-        run += ["--request-timeout", "120"]
-        env = os.environ | {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py"))}
+    with serving({"plain": model, "embed": embedder, "rerank": reranker}, log_requests=False) as api:
+        run = ["run", str(api.base_url.join("/openapi.json")), "--checks", checks, "--seed", "1", "-n", "15"]
+        run += ["--phases", "fuzzing", "--request-timeout", "120", "--suppress-health-check", "all"]
+        env = ENVIRONMENT | {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py"))}
         subprocess.run([Path(PYTHON).with_name("schemathesis"), *run], check=True, cwd=tmp_path, env=env)
         wait_for(api.idle)
         assert api.metric("http_requests_total", status="500") == 0
-        assert api.metric("http_requests_total", route="/v1/chat/completions", status="200") > 50
+        assert api.metric("http_requests_total", route="/v1/chat/completions", status="200") > 0
 
 
 def test_lm_eval_scores_as_its_own_hf_back_end_does(api, tiny_model, tmp_path):

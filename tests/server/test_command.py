@@ -1,5 +1,6 @@
 """`papagan serve` as an operator runs it."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -13,8 +14,8 @@ from typer.testing import CliRunner
 from papagan.errors import PapaganError
 from papagan.options import DEFAULT_MODEL, Options
 from papagan_server.cli import serve
-from papagan_server.settings import Settings
-from tests.server.harness import CHAT, HELLO, command, parse_frames, wait_for
+from papagan_server.settings import ModelSource, Settings
+from tests.server.harness import CHAT, HELLO, command, parse_frames, wait_for, wait_until_ready
 
 APP = typer.Typer(add_completion=False)
 APP.command()(serve)
@@ -34,10 +35,10 @@ def parse(monkeypatch):
 
 def test_every_engine_option_is_an_option_and_every_option_a_variable(parse):
     variables = {parameter.name: parameter.envvar for parameter in typer.main.get_command(APP).params}
-    assert {field.name for field in fields(Options)} <= set(variables)
+    assert {field.name for field in fields(Options)} - {"adapters", "memory_share"} <= set(variables)
     assert all(variable == f"PAPAGAN_{name.upper()}" for name, variable in variables.items())
     assert parse(**dict.fromkeys(variables.values(), "")) == parse() == [Settings(), Options(max_queue=256)]
-    assert (Settings().model, Settings().host, Settings().api_key) == (DEFAULT_MODEL, "127.0.0.1", None)
+    assert (Settings().models[0].location, Settings().host, Settings().api_keys) == (DEFAULT_MODEL, "127.0.0.1", ())
 
 
 def test_variables_are_read_as_people_write_them(parse):
@@ -47,21 +48,43 @@ def test_variables_are_read_as_people_write_them(parse):
         PAPAGAN_MODEL="x.gguf",
         PAPAGAN_QUANTIZE="int8",
         PAPAGAN_WEB="false",
-        PAPAGAN_API_KEY="gizli\n",
+        PAPAGAN_API_KEY="gizli, uzun anahtar\n",
         PAPAGAN_ALLOW_HOST="a.example, b.example",
         PAPAGAN_ALLOW_ORIGIN="https://App.example/",
         PAPAGAN_ROOT_PATH="kus/",
     )
     assert (options.max_sequences, options.quantize) == (3, "int8")
     assert settings == Settings(
-        model="x.gguf",
+        models=(ModelSource("x.gguf", ("x.gguf",)),),
         web=False,
-        api_key="gizli",
+        api_keys=("gizli, uzun anahtar",),
         allow_hosts=("a.example", "b.example"),
         allow_origins=("https://app.example",),
         root_path="/kus",
     )
-    assert parse("--api-key", " ")[0].api_key is None
+    assert parse("--api-key", " ")[0].api_keys == ()
+    assert parse("--api-key", "a", "--api-key", "b", PAPAGAN_API_KEY="c")[0].api_keys == ("a", "b")
+
+
+def test_models_and_adapters_get_their_names(parse, tmp_path):
+    def names(*arguments, **env):
+        return [model.names for model in parse(*map(str, arguments), **env)[0].models]
+
+    run = tmp_path / "my runs" / "lr=0.1"
+    (run / "model").mkdir(parents=True)
+    assert names(run / "model") == names(PAPAGAN_MODEL=str(run / "model")) == [("lr=0.1", "model")]
+    assert names(f"a={run}", "b/c") == [("a",), ("b/c",)]
+    assert names(PAPAGAN_MODEL="chat=a/b embed=c/d") == [("chat",), ("embed",)]
+    assert names("a/b", "c/d", "--served-model-name=x,y") == [("x", "y"), ("c/d",)]
+    adapters = parse("--adapter=a=x", "--adapter=b@chat=y", f"--adapter={run}")[0].adapters
+    assert [(each.name, each.base, each.folder.name) for each in adapters] == [
+        ("a", None, "x"),
+        ("b", "chat", "y"),
+        ("lr=0.1", None, "lr=0.1"),
+    ]
+    for clash in (["a/b", "a/b"], ["x=a/b", "--adapter=x=y"], ["a/b", "y=c/d", "--served-model-name=x,y"]):
+        with pytest.raises(PapaganError, match="Two models would be called"):
+            parse(*clash)
 
 
 @pytest.mark.parametrize("option", ["--api-key=şifre", "--allow-origin=a.example", "--root-path=https://a.example/b"])
@@ -87,21 +110,16 @@ def test_a_taken_port_and_a_missing_model_get_one_line(tiny_model, tmp_path):
     assert "There is no model at" in failure(tmp_path / "nothing", "--port", 0)
 
 
-def wait_until_ready(api):
-    wait_for(lambda: api.process.poll() is not None or api.get("/health").status_code == 200, 120)
-    assert api.process.poll() is None
-
-
 def test_it_loads_serves_and_finishes_a_stream_after_sigterm(tiny_model, tmp_path):
-    # Only the engine's process may load torch, and --no-web needs neither Gradio nor uvicorn's extras.
+    # Only the engine's process may load torch, and --no-web needs no Gradio.
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"
         "if '--multiprocessing-fork' not in sys.orig_argv:\n"
-        "    sys.modules.update(dict.fromkeys(['torch', 'gradio', 'uvloop', 'httptools', 'websockets']))\n",
+        "    sys.modules.update(dict.fromkeys(['torch', 'numba', 'gradio']))\n",
         encoding="utf-8",
     )
-    with command(tmp_path / "log", tiny_model, env={"PYTHONPATH": str(tmp_path)}) as api:
-        assert api.get("/health").json()["status"] == "loading"
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    with command(tmp_path / "log", tiny_model, env={"PYTHONPATH": path}) as api:
         wait_until_ready(api)
         assert api.chat(response_format={"type": "json_object"})["choices"][0]["message"]["content"].startswith("{")
         children = psutil.Process(api.process.pid).children()

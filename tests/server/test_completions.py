@@ -4,7 +4,7 @@ import torch
 import papagan
 from papagan.formats.gguf.writer import write_gguf
 from tests import tiny
-from tests.server.harness import CHAT, COMPLETIONS, HELLO, serving
+from tests.server.harness import CHAT, COMPLETIONS, HELLO, load_steered, serving
 
 TEXT = "Türkiye'nin başkenti Ankara 🦜"
 
@@ -66,7 +66,7 @@ def test_a_prompt_of_one_token_or_of_the_whole_context_can_be_scored(api):
         assert len(reply["choices"][0]["logprobs"]["tokens"]) == length
 
 
-def test_a_dummy_prefix_is_dropped_from_chat_and_kept_in_completions(tmp_path, load_steered):
+def test_a_dummy_prefix_is_dropped_from_chat_and_kept_in_completions(tmp_path):
     tokenizer = tiny.write_tokenizer(tmp_path / "tokenizer", add_dummy_prefix=True)
     with load_steered(tiny.write_model(tmp_path / "model", tokenizer)) as model, serving(model) as api:
         script = [*model.tokenizer.encode("bugün hava"), model.tokenizer.eos_id]
@@ -102,11 +102,23 @@ def test_a_gguf_scores_a_prompt_as_the_folder_does(api, tiny_model, tmp_path):
         ({"prompt": ["a"] * 3, "n": 100}, "prompt"),
         ({"suffix": "son"}, "suffix"),
         ({"best_of": 3}, "best_of"),
-        ({"max_tokens": -1}, "max_tokens"),
+        ({"max_tokens": -2}, "max_tokens"),
     ],
 )
 def test_a_refusal_names_its_field(api, extra, param):
     assert api.refused(COMPLETIONS, **{"prompt": "Selam", "stream": True} | extra)["param"] == param
+
+
+@pytest.mark.parametrize(
+    ("prompt", "parse_special", "read"),
+    [("<|user|>su", None, True), ("<|user|>su", False, False), ("su<|user|>", None, False), ("su<|user|>", True, True)],
+)
+def test_markers_are_read_in_a_prompt_that_opens_with_one_or_when_asked(api, model, prompt, parse_special, read):
+    tokens = api.ask("/tokenize", prompt=prompt, parse_special=parse_special)["tokens"]
+    assert (model.tokenizer.control["<|user|>"] in tokens) == read
+    assert api.ask(COMPLETIONS, prompt=prompt, parse_special=parse_special)["usage"]["prompt_tokens"] == len(tokens)
+    bare = api.ask("/tokenize", prompt=prompt, parse_special=read, add_special_tokens=False)["tokens"]
+    assert bare == tokens[1:]
 
 
 def test_a_reply_with_too_many_scores_is_refused(api, monkeypatch):

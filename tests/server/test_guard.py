@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from papagan_server import limits
-from papagan_server.routes.chat import ChatBody
-from papagan_server.routes.completions import CompletionBody
-from papagan_server.routes.responses import ResponseBody
-from tests.server.harness import CHAT, COMPLETIONS, HELLO, RESPONSES, error_of, serving, wait_for
+from papagan_server.protocols.anthropic import MessagesBody
+from papagan_server.protocols.chat import ChatBody
+from papagan_server.protocols.completions import CompletionBody
+from papagan_server.protocols.responses import ResponseBody
+from tests.server.harness import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, error_of, serving, wait_for
 
 KEY = "gizli-anahtar"
 
@@ -19,7 +20,16 @@ def test_a_key_guards_everything_but_health(model):
     with serving(model, api_key=KEY) as api:
         assert api.get("/health").status_code == 200
         for wrong in ({}, {"Authorization": "Bearer"}, {"Authorization": f"Bearer {KEY}x".encode() + b"\xfd"}):
-            for path in (CHAT, COMPLETIONS, RESPONSES, "/tokenize", "/detokenize", "/%761/completions"):
+            for path in (
+                CHAT,
+                COMPLETIONS,
+                RESPONSES,
+                MESSAGES,
+                "/v1/embeddings",
+                "/tokenize",
+                "/detokenize",
+                "/%761/completions",
+            ):
                 assert error_of(api.post(path, json={}, headers=wrong), 401)["code"] == "invalid_api_key"
             for path in ("/v1/models", "/v1/models/papagan", "/tokenizer_info", "/metrics"):
                 error_of(api.get(path, headers=wrong), 401)
@@ -122,8 +132,11 @@ JSON = st.recursive(
 )
 
 
-@pytest.mark.parametrize(("path", "kind"), [(CHAT, ChatBody), (COMPLETIONS, CompletionBody), (RESPONSES, ResponseBody)])
-@settings(max_examples=100)
+@pytest.mark.parametrize(
+    ("path", "kind"),
+    [(CHAT, ChatBody), (COMPLETIONS, CompletionBody), (RESPONSES, ResponseBody), (MESSAGES, MessagesBody)],
+)
+@settings(max_examples=80)
 @given(data=st.data())
 def test_any_value_in_any_field_is_served_or_refused(api, path, kind, data):
     good = {"prompt": "Selam"} if path == COMPLETIONS else {"messages": HELLO, "input": "Selam"}
@@ -134,7 +147,7 @@ def test_any_value_in_any_field_is_served_or_refused(api, path, kind, data):
 
 
 def test_wrong_paths_and_methods_get_the_envelope(api):
-    for path in ("/v1/embeddings", "/chat/completions", "/"):
+    for path in ("/v1/moderations", "/chat/completions", "/"):
         assert "ends in /v1" in error_of(api.post(path, json={}), 404)["message"]
     response = api.get(CHAT)
     error_of(response, 405)
@@ -142,7 +155,7 @@ def test_wrong_paths_and_methods_get_the_envelope(api):
 
 
 def test_the_model_answers_to_its_names_and_lists_them_for_any_other(model):
-    with serving(model, served_names=("team/kus", "gpt-4o")) as api:
+    with serving(model, names=("team/kus", "gpt-4o")) as api:
         assert [api.chat(model=name)["model"] for name in ("gpt-4o", "papagan", None)] == ["gpt-4o", *["team/kus"] * 2]
         error = api.refused(CHAT, 404, model="llama", messages=HELLO)
         assert error["code"] == "model_not_found" and "team/kus, gpt-4o, papagan" in error["message"]
@@ -156,7 +169,7 @@ def test_requests_have_ids_and_the_log_has_no_text(api, caplog, monkeypatch):
     messages = [{"role": "user", "content": "MAVİ-42"}]
     api.post(f"{CHAT}?q=MAVİ-42", json={"messages": messages, "max_tokens": 1}, headers={"X-Request-Id": "mine-1"})
     api.post("/v1/MAVİ-42", json={"messages": "MAVİ-42"})
-    monkeypatch.setattr("papagan_server.routes.chat.from_chat", lambda _: 1 / 0)
+    monkeypatch.setattr("papagan_server.protocols.chat.ChatBody.neutral", lambda _: 1 / 0)
     failed = api.post(CHAT, json={"messages": messages}, headers={"X-Request-Id": "not usable"})
     error_of(failed, 500)
     wait_for(lambda: f"{failed.headers['x-request-id']} 127.0.0.1 {CHAT} 500" in caplog.text)

@@ -11,8 +11,8 @@ import pytest
 
 from papagan.engine.request import Event
 from papagan_server.demo import Demo
-from papagan_server.generation import Dispatcher, Usage
-from tests.server.harness import CHAT, COMPLETIONS, HELLO, error_of, parse_frames, serving, wait_for
+from papagan_server.dispatch import Dispatcher
+from tests.server.harness import CHAT, COMPLETIONS, HELLO, error_of, load_steered, parse_frames, serving, wait_for
 
 ENDLESS = {"messages": HELLO, "ignore_eos": True}
 
@@ -40,7 +40,7 @@ def test_streams_that_run_together_get_what_they_would_alone(api):
 def test_gathered_tokens_arrive_though_no_more_follow():
     async def bursts():
         dispatcher, arrived = Dispatcher(), asyncio.Queue()
-        stream = SimpleNamespace(loop=asyncio.get_running_loop(), streams=True, usage=Usage(generated=1))
+        stream = SimpleNamespace(loop=asyncio.get_running_loop(), streams=True, generated=1)
         stream.add = lambda event, when: arrived.put_nowait(event.text)
         for pause in (0, 0, 0, 0.02, 0, 0):
             await asyncio.sleep(pause)
@@ -51,7 +51,7 @@ def test_gathered_tokens_arrive_though_no_more_follow():
     asyncio.run(asyncio.wait_for(bursts(), 30))
 
 
-def test_a_full_queue_answers_429_until_a_waiting_client_leaves(tiny_model, load_steered):
+def test_a_full_queue_answers_429_until_a_waiting_client_leaves(tiny_model):
     with load_steered(tiny_model, max_sequences=1, max_queue=1) as model, serving(model) as api:
         model.backend.delay = 0.1
         with api.raw(CHAT, ENDLESS | {"stream": True}) as running:
@@ -122,12 +122,13 @@ def test_the_api_answers_while_the_demo_loads_and_the_server_ends_if_that_fails(
         raise ImportError("no Gradio")
 
     monkeypatch.setattr(Demo, "_mount", mount)
+    monkeypatch.setattr("papagan_server.server._SHOW_FAILURE", 0)
     with serving(model, web=True) as api:
         assert api.get("/health").status_code == 200
         api.chat()
         asked.set()
         wait_for(lambda: not api.thread.is_alive(), 10)
-        assert str(api.service.load_error) == "no Gradio"
+        assert str(api.service.catalog.load_error) == "no Gradio"
 
 
 def test_stopping_finishes_what_runs_and_takes_nothing_new(model, backend):
@@ -156,18 +157,13 @@ def test_what_runs_past_the_deadline_gets_an_error_and_no_finish(model, backend)
         wait_for(lambda: not api.thread.is_alive(), 10)
 
 
-def test_a_dead_device_shows_in_health_and_ends_the_server(tiny_model, load_steered):
+def test_a_dead_device_shows_in_health_and_ends_the_server(tiny_model):
     with load_steered(tiny_model) as model, serving(model) as api:
-        assert api.get("/health").json() | {"kernels": ""} == {
-            "status": "ready",
-            "model": "tiny",
-            "backend": "torch",
-            "device": "cpu",
-            "dtype": "float32",
-            "kernels": "",
-        }
+        expected = {"status": "ready", "model": "tiny", "backend": "torch", "device": "cpu", "dtype": "float32"}
+        assert expected.items() <= api.get("/health").json().items()
         model.backend.dead = True
         assert "on fire" in api.refused(CHAT, 503, **ENDLESS)["message"]
         health = api.get("/health")
         assert (health.status_code, health.json()["status"]) == (503, "failed")
+        assert "on fire" in health.json()["error"]
         wait_for(lambda: not api.thread.is_alive(), 10)

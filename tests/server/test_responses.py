@@ -4,8 +4,8 @@ import openai
 import pydantic
 import pytest
 
-from papagan_server.messages import DROPPED_HEADER
-from tests.server.harness import FAIL, HELLO, RESPONSES
+from papagan_server.conversation import DROPPED_HEADER
+from tests.server.harness import FAIL, HELLO, RESPONSES, serving
 
 
 def test_the_sdk_holds_a_conversation_by_resending_output(api, model, say):
@@ -68,8 +68,45 @@ def test_a_schema_that_proves_too_hard_mid_answer_names_this_apis_field(api):
     assert (error["param"], failed["response"]["error"]["code"]) == ("text.format", "invalid_prompt")
 
 
-def test_a_reference_with_no_type_is_told_that_nothing_is_stored(api):
-    assert "stores nothing" in api.refused(RESPONSES, input=[{"id": "msg_1"}])["message"]
+def test_a_conversation_goes_on_by_the_previous_id_or_by_item_ids(api, model, say):
+    responses, ask = api.sdk().responses, {"temperature": 0, "max_output_tokens": 16}
+    say("Merhaba")
+    first = responses.create(input="Selam", instructions="Kısa yaz.")
+    say("ışık")
+    second = responses.create(input="nasılsın", previous_response_id=first.id)
+    third = responses.create(input="su", previous_response_id=second.id, **ask)
+    texts = ["Selam", "Merhaba", "nasılsın", "ışık", "su"]  # the instructions do not carry over
+    messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    assert third.output_text == model.chat(messages, temperature=0, max_tokens=16)
+    assert third.usage.input_tokens == len(model.chat_prompt(messages))
+    messages[1], messages[3] = {"type": "item_reference", "id": first.output[0].id}, {"id": second.output[0].id}
+    assert responses.create(input=messages, **ask).output_text == third.output_text
+    assert responses.retrieve(third.id) == third
+
+
+def test_nothing_is_kept_with_store_false_or_after_deleting(api):
+    unstored = api.ask(RESPONSES, input="Selam", max_output_tokens=2, store=False)
+    deleted = api.frames(RESPONSES, input="Selam", max_output_tokens=2)[-1]["response"]
+    api.sdk().responses.delete(deleted["id"])
+    for response in (unstored, deleted):
+        assert api.get(f"{RESPONSES}/{response['id']}").status_code == 404
+        error = api.refused(RESPONSES, input="su", previous_response_id=response["id"])
+        assert error["code"] == "previous_response_not_found"
+        assert api.refused(RESPONSES, input=[{"id": response["output"][0]["id"]}])["code"] == "item_not_found"
+
+
+def test_each_key_has_its_own_bounded_store(model, monkeypatch):
+    monkeypatch.setattr("papagan_server.limits.STORED_BYTES", 10_000)
+    with serving(model, api_keys=("a", "b")) as api:
+        a, b = api.sdk("a").responses, api.sdk("b").responses
+        theirs = b.create(input="Selam", max_output_tokens=1)
+        oldest, *_, newest = [a.create(input="Selam", max_output_tokens=1) for _ in range(8)]
+        assert (a.retrieve(newest.id), b.retrieve(theirs.id)) == (newest, theirs)
+        for gone in (oldest, theirs):
+            with pytest.raises(openai.NotFoundError):
+                a.retrieve(gone.id)
+            with pytest.raises(openai.BadRequestError):
+                a.create(input=[{"type": "item_reference", "id": gone.output[0].id}])
 
 
 def test_truncation_auto_drops_old_turns(api):
@@ -86,7 +123,6 @@ def test_harmless_fields_are_passed_over(api):
     extra |= {"include": ["reasoning.encrypted_content"], "text": {"verbosity": "low"}, "previous_response_id": None}
     plain, fancy = api.ask(RESPONSES, **ask), api.ask(RESPONSES, **ask, **extra)
     assert plain["output"][0]["content"] == fancy["output"][0]["content"]
-    assert fancy["store"] is False
 
 
 @pytest.mark.parametrize(
@@ -95,6 +131,7 @@ def test_harmless_fields_are_passed_over(api):
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"background": True}, "background"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
         ({"prompt": {"id": "p"}}, "prompt"),
         ({"context_management": [{"type": "compaction"}]}, "context_management"),
         ({"tool_choice": "required"}, "tool_choice"),

@@ -4,47 +4,35 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
-from papagan.api import Result
 from papagan.engine.client import Engine
-from papagan.engine.request import Event, Request
+from papagan.engine.request import Event, Request, Result
 from papagan_server.errors import ApiError
-
-if TYPE_CHECKING:
-    from papagan_server.metrics import Metrics
-
+from papagan_server.keys import Caller
+from papagan_server.metrics import Metrics
 
 _BACKLOG = 32  # events of whole replies that may wait, and so how far the metrics can lag
 _FRAME = 0.004  # seconds for which tokens that come faster than this are gathered into one chunk
-
-
-@dataclass(slots=True)
-class Usage:
-    prompt: int = 0  # each prompt once, however many answers it has
-    cached: int = 0
-    generated: int = 0
 
 
 class Dispatcher:
     """Wakes the event loop once for all the events that are waiting: waking and writing cost far more than an event."""
 
     def __init__(self) -> None:
-        self.open: set[Generation] = set()
-        self._events: deque[tuple[Generation, Event, float]] = deque()
+        self.open: set[Inbox] = set()
+        self._events: deque[tuple[Inbox, Event, float]] = deque()
         self._due = False  # whether a tick is coming
         self._ticked = 0.0
 
-    def post(self, generation: "Generation", event: Event) -> None:
-        """Runs on the engine's thread. An answer's end, and a stream's first token, wait for no tick."""
-        self._events.append((generation, event, time.perf_counter()))
-        if event.finish or (generation.streams and not generation.usage.generated):
-            generation.loop.call_soon_threadsafe(self._deliver)
-        elif not self._due and (generation.streams or len(self._events) >= _BACKLOG):
+    def post(self, inbox: "Inbox", event: Event) -> None:
+        """Runs on an engine's thread. An answer's end, and a stream's first token, wait for no tick."""
+        self._events.append((inbox, event, time.perf_counter()))
+        if event.finish or (inbox.streams and not inbox.generated):
+            inbox.loop.call_soon_threadsafe(self._deliver)
+        elif not self._due and (inbox.streams or len(self._events) >= _BACKLOG):
             self._due = True
-            generation.loop.call_soon_threadsafe(self._tick)
+            inbox.loop.call_soon_threadsafe(self._tick)
 
     def _tick(self) -> None:
         before, self._ticked = self._ticked, time.perf_counter()
@@ -56,20 +44,20 @@ class Dispatcher:
 
     def _deliver(self) -> None:
         for _ in range(len(self._events)):
-            generation, event, when = self._events.popleft()
-            generation.add(event, when)
+            inbox, event, when = self._events.popleft()
+            inbox.add(event, when)
 
 
-class Generation:
-    """The engine never waits for a client: what a slow one has not taken yet adds up here."""
+class Inbox:
+    """One HTTP request's events. The engine never waits for a client: what a slow one has not taken adds up here."""
 
-    def __init__(self, dispatcher: Dispatcher, metrics: "Metrics") -> None:
+    def __init__(self, dispatcher: Dispatcher, metrics: Metrics, caller: Caller) -> None:
         self.loop = asyncio.get_running_loop()
-        self.usage = Usage()
         self.error: ApiError | None = None
         self.unfinished = 0
+        self.generated = 0
         self.streams = False
-        self._dispatcher, self._metrics = dispatcher, metrics
+        self._dispatcher, self._metrics, self._caller = dispatcher, metrics, caller
         self._arrived = time.perf_counter()
         self._gained: dict[int, Result] = {}  # by the engine's id, as is the next
         self._last_token: dict[int, float] = {}
@@ -80,13 +68,13 @@ class Generation:
         """Runs off the event loop, which may see events before this returns."""
         self._engine, self._requests = engine, requests
         self.unfinished, self.streams = len(requests), streams
-        self.usage.prompt = sum(len(request.prompt) for request in requests if request.choice == 0)
         self._ids = engine.submit(requests, partial(self._dispatcher.post, self))
 
     def __enter__(self) -> None:
         self._dispatcher.open.add(self)
 
     def __exit__(self, *_: object) -> None:
+        """Cancels what is unfinished."""
         self._dispatcher.open.discard(self)
         if self.unfinished:
             self._engine.cancel(self._ids)
@@ -98,25 +86,31 @@ class Generation:
     def add(self, event: Event, now: float) -> None:
         if not self.unfinished:
             return  # it was on its way when the request was cancelled
-        number, count, metrics = event.id, len(event.tokens), self._metrics
-        if (gained := self._gained.get(number)) is None:
-            gained = self._gained[number] = Result()
+        gained = self._gained.get(event.id)
+        if gained is None:
+            gained = self._gained[event.id] = Result()
         gained.add(event)
-        if count:
-            self.usage.generated += count
-            metrics.generated_tokens.inc(count)
-            if (last := self._last_token.get(number)) is None:
-                metrics.first_token.observe(now - self._arrived)
-            else:
-                metrics.between_tokens.observe((now - last) / count)
-            self._last_token[number] = now
+        if event.tokens:
+            self._count_tokens(event.id, len(event.tokens), now)
         if event.finish:
             self.unfinished -= 1
-            metrics.finished.labels(event.finish).inc()
-            if event.finish == "error":
-                self.fail(self._as_error(event))
+            self._metrics.finished.labels(event.finish).inc()
+        if event.finish == "error":
+            gained.finish = None  # the failure follows, and no normal finish may come before it
+            self.fail(self._as_error(event))
         if self.streams or not self.unfinished:
             self._wake()
+
+    def _count_tokens(self, number: int, count: int, now: float) -> None:
+        self.generated += count
+        self._caller.spend(count)
+        self._metrics.generated_tokens.inc(count)
+        last = self._last_token.get(number)
+        if last is None:
+            self._metrics.first_token.observe(now - self._arrived)
+        else:
+            self._metrics.between_tokens.observe((now - last) / count)
+        self._last_token[number] = now
 
     def _as_error(self, event: Event) -> ApiError:
         message = event.error or "The model failed."
@@ -133,7 +127,7 @@ class Generation:
             self._waiter.set_result(None)
 
     async def take(self) -> list[tuple[int, Result]]:
-        """What each answer has gained since the last call, by index: at once for a stream, else when all are done."""
+        """What each request has gained since the last call, by index: at once for a stream, else when all are done."""
         if self.unfinished and self.error is None and not (self.streams and self._gained):
             self._waiter = self.loop.create_future()
             await self._waiter
@@ -141,13 +135,7 @@ class Generation:
         taken = [(number - self._ids[0], result) for number, result in gained.items()]
         for index, result in taken:
             if index not in self._begun:
-                self._count_prompt(index, result.cached_tokens)
+                self._begun.add(index)
+                self._metrics.prompt_tokens.inc(len(self._requests[index].prompt))
+                self._metrics.cached_tokens.inc(result.cached_tokens)
         return taken
-
-    def _count_prompt(self, index: int, cached: int) -> None:
-        self._begun.add(index)
-        request = self._requests[index]
-        self._metrics.prompt_tokens.inc(len(request.prompt))
-        self._metrics.cached_tokens.inc(cached)
-        if request.choice == 0:
-            self.usage.cached += cached
