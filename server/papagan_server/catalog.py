@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
-from papagan.encoders import Encoder, is_encoder
+from papagan.formats.encoder.config import is_encoder
 
 from papagan.api import Model
 from papagan.checkpoint.locate import locate
 from papagan.errors import PapaganError, RequestError
 from papagan.options import Options
 from papagan_server.settings import ModelSource, Settings
+
+if TYPE_CHECKING:
+    from papagan.encoders import Encoder
 
 ANY_MODEL = "papagan"
 _FOLDERS = re.compile(r"(?<![\w/:])/(?:[^\s/]+/)+")
@@ -31,8 +34,6 @@ _TASKS: dict[Task, tuple[tuple[Kind, ...], str]] = {
     "any": (("chat", "base", "embedding", "reranker"), "a model"),
 }
 
-M = TypeVar("M", Model, Encoder)
-
 
 class UnknownModel(RequestError):
     def __init__(self, message: str) -> None:
@@ -40,12 +41,12 @@ class UnknownModel(RequestError):
 
 
 @dataclass(frozen=True)
-class Served(Generic[M]):
+class Served:
     """One name in `/v1/models`."""
 
     name: str
     kind: Kind
-    model: M
+    model: Any  # a `Model` or an `Encoder`, as `kind` says
     alias_of: str | None = None  # the first name of the same model
     parent: str | None = None  # for an adapter, the first name of its base
 
@@ -79,7 +80,7 @@ class Catalog:
     @property
     def failure(self) -> str | None:
         """Why a model stopped by itself."""
-        failures = (model.failure if isinstance(model, Encoder) else model.engine.failure for model in self.loaded)
+        failures = (model.engine.failure if isinstance(model, Model) else model.failure for model in self.loaded)
         return next(filter(None, failures), None)
 
     @property
@@ -99,7 +100,7 @@ class Catalog:
             adapters = self._adapters(encoders)
             for source, path, encoder in zip(self._settings.models, paths, encoders, strict=True):
                 if encoder:
-                    self.loaded.append(Encoder(path, options, process=True))
+                    self.loaded.append(_load_encoder(path, options))
                     continue
                 share = 1 / encoders.count(False)
                 own = replace(options, adapters=adapters[source.names[0]], memory_share=share)
@@ -129,14 +130,14 @@ class Catalog:
             by_base[base][adapter.name] = adapter.folder
         return by_base
 
-    def serve(self, models: Sequence[Model | Encoder]) -> None:
+    def serve(self, models: Sequence["Model | Encoder"]) -> None:
         """Name the models, which come in the order of the settings."""
         sources = self._settings.models
         firsts: dict[str, Served] = {}
         for source, model in zip(sources, models, strict=True):
-            firsts[source.names[0]] = Served(source.names[0], _kind(model), model)  # type: ignore[type-var]
+            firsts[source.names[0]] = Served(source.names[0], _kind(model), model)
         served = dict(firsts)
-        for name, adapters in self._adapters([isinstance(model, Encoder) for model in models]).items():
+        for name, adapters in self._adapters([not isinstance(model, Model) for model in models]).items():
             served |= {adapter: replace(firsts[name], name=adapter, parent=name) for adapter in adapters}
         for source in sources:
             first = firsts[source.names[0]]
@@ -174,7 +175,13 @@ class Catalog:
             closer.join(_ENGINE_EXIT / len(closers))
 
 
-def _kind(model: Model | Encoder) -> Kind:
-    if isinstance(model, Encoder):
+def _load_encoder(path: Path, options: Options) -> "Encoder":
+    from papagan.encoders import Encoder  # its imports would delay the start of a server that has none
+
+    return Encoder(path, options, process=True)
+
+
+def _kind(model: "Model | Encoder") -> Kind:
+    if not isinstance(model, Model):
         return model.kind
     return "base" if model.assets.template is None else "chat"

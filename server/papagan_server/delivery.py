@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from fastapi import Request as HttpRequest
 from fastapi import Response
-from papagan.generation import ChatRequest, GenerationRequest
+from papagan.generation import AnswerEvent, ChatRequest, GenerationRequest
 from starlette.types import Receive, Scope, Send
 
 from papagan.engine.request import Request, Result
@@ -21,7 +21,7 @@ from papagan_server.dispatch import Inbox
 from papagan_server.errors import CLIENT_LEFT, ApiError
 from papagan_server.generation_fields import GenerationBody
 from papagan_server.keys import Caller
-from papagan_server.reply import Event, Reply
+from papagan_server.reply import Reply
 from papagan_server.service import Service, caller_of, service_of
 
 log = logging.getLogger(__name__)
@@ -184,7 +184,7 @@ class _Delivery(Response):
             error.param = self._reply.body.own_name(error.param)
         return error
 
-    def _events(self, taken: list[tuple[int, Result]]) -> list[tuple[int, Event]]:
+    def _events(self, taken: list[tuple[int, Result]]) -> list[tuple[int, AnswerEvent]]:
         return [event for index, gained in taken for event in self._reply.generation.read(index, gained)]
 
     def _frames(self, taken: list[tuple[int, Result]]) -> str:

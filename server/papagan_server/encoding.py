@@ -2,10 +2,9 @@
 
 import asyncio
 from concurrent.futures import Future
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from fastapi import Request, Response
-from papagan.encoders import Encoded, Encoder
 from papagan.generation import Usage
 from pydantic import Field
 from pydantic_core import to_json
@@ -14,6 +13,9 @@ from papagan_server.bodies import Body
 from papagan_server.catalog import Served, Task
 from papagan_server.delivery import client_leaves
 from papagan_server.service import caller_of, service_of
+
+if TYPE_CHECKING:
+    from papagan.encoders import Encoded, Encoder
 
 
 class EncoderBody(Body):
@@ -24,16 +26,16 @@ class EncoderBody(Body):
     def cuts(self) -> bool:
         return self.truncate or self.truncate_prompt_tokens is not None
 
-    def start(self, encoder: Encoder) -> Future[Encoded]:
+    def start(self, encoder: "Encoder") -> Future["Encoded"]:
         raise NotImplementedError
 
-    def reply(self, encoded: Encoded) -> dict[str, Any]:
+    def reply(self, encoded: "Encoded") -> dict[str, Any]:
         """All but the model's name and the usage."""
         raise NotImplementedError
 
 
 async def encode(request: Request, kind: type[EncoderBody], task: Task) -> Response:
-    def start(body: EncoderBody, served: Served) -> tuple[EncoderBody, str, Future[Encoded]]:
+    def start(body: EncoderBody, served: Served) -> tuple[EncoderBody, str, Future["Encoded"]]:
         return body, served.name, body.start(served.model)
 
     body, name, started = await service_of(request).read(request, kind, task, start)

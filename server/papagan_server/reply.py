@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
-from papagan.generation import Finish, Generation, Scores
-from papagan.text.parser import CallStart, Delta, Reasoning, Text
+from papagan.generation import AnswerEvent, Finish, Generation, Scores
+from papagan.text.parser import CallStart, Reasoning, Text
 
 from papagan.text.messages import ToolCall
 from papagan_server.catalog import Served
@@ -18,7 +18,6 @@ from papagan_server.generation_fields import GenerationBody
 from papagan_server.logprobs import Placer, as_list
 
 B = TypeVar("B", bound=GenerationBody)
-Event = Delta | Scores | Finish
 
 # ASCII only: some clients split a line at a raw U+2028.
 dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -37,14 +36,14 @@ class Reply(ABC, Generic[B]):
         return Placer(self.tokenizer, continues=self.generation.requests[choice].continues, offset=offset)
 
     @abstractmethod
-    def whole(self, events: Sequence[tuple[int, Event]]) -> str:
+    def whole(self, events: Sequence[tuple[int, AnswerEvent]]) -> str:
         """The reply to a request that does not stream, from all of its events, each with its choice."""
 
     def opening(self) -> str:
         return ""
 
     @abstractmethod
-    def frames(self, choice: int, event: Event) -> str:
+    def frames(self, choice: int, event: AnswerEvent) -> str:
         """What to stream for this event. It runs for every token."""
 
     @abstractmethod
@@ -83,7 +82,7 @@ class ChoicesReply(Reply[B]):
             return f"data: {self._with_usage([choice])}\n\n"
         return f"data: {self._head}{choice}{self._tail}"
 
-    def whole(self, events: Sequence[tuple[int, Event]]) -> str:
+    def whole(self, events: Sequence[tuple[int, AnswerEvent]]) -> str:
         for choice, event in events:
             if isinstance(event, Scores):
                 self.add_scores(choice, event)
@@ -146,14 +145,14 @@ class BlocksReply(Reply[B]):
     def finished(self) -> dict[str, Any]:
         """The whole reply, once the last block has closed."""
 
-    def whole(self, events: Sequence[tuple[int, Event]]) -> str:
+    def whole(self, events: Sequence[tuple[int, AnswerEvent]]) -> str:
         for choice, event in events:
             self.frames(choice, event)
         if self.blocks[-1].kind == "call" and self.blocks[-1].status == "incomplete":
             self.blocks.pop()  # a client would run it, or fail to parse it
         return dumps(self.finished())
 
-    def frames(self, choice: int, event: Event) -> str:
+    def frames(self, choice: int, event: AnswerEvent) -> str:
         match event:
             case Text():
                 logprobs, self._logprobs = self._logprobs, []

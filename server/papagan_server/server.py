@@ -10,7 +10,7 @@ from types import FrameType
 from typing import cast
 
 import uvicorn
-from papagan.encoders import Encoder
+from papagan.api import Model
 
 from papagan.checkpoint.locate import MINI, MINI_NOTICE
 from papagan.errors import PapaganError
@@ -91,7 +91,7 @@ class Server(uvicorn.Server):
     def _announce_models(self) -> None:
         settings, catalog = self._service.settings, self._service.catalog
         for source, model in zip(settings.models, catalog.loaded, strict=True):
-            if isinstance(model, Encoder):
+            if not isinstance(model, Model):
                 log.info("%s: %.0f M parameters, %s.", source.names[0], model.parameters / 1e6, model.backend)
             else:
                 log.info("%s: %s", source.names[0], model.info)

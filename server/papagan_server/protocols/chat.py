@@ -4,7 +4,7 @@ import json
 from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Request, Response
-from papagan.generation import ChatRequest, Finish, Generation, Scores
+from papagan.generation import AnswerEvent, ChatRequest, Finish, Generation, Scores
 from papagan.text.parser import CallStart, Reasoning, Text
 from pydantic import Field
 
@@ -26,7 +26,7 @@ from papagan_server.delivery import answer
 from papagan_server.generation_fields import Format
 from papagan_server.logprobs import as_list
 from papagan_server.openapi import takes
-from papagan_server.reply import ChoicesReply, Event, dumps
+from papagan_server.reply import ChoicesReply, dumps
 
 router = APIRouter()
 
@@ -140,7 +140,7 @@ class ChatReply(ChoicesReply[ChatBody]):
     def opening(self) -> str:
         return "".join(self._delta(choice, '{"role":"assistant","content":""}') for choice in range(self.body.n))
 
-    def frames(self, choice: int, event: Event) -> str:
+    def frames(self, choice: int, event: AnswerEvent) -> str:
         match event:
             case Text():
                 return self._delta(choice, f'{{"content":{dumps(event.text)}}}')

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
-from papagan.generation import CompletionRequest, Finish, Generation, Scores
+from papagan.generation import AnswerEvent, CompletionRequest, Finish, Generation, Scores
 from papagan.text.parser import Text
 from pydantic import Field, PlainValidator
 
@@ -17,7 +17,7 @@ from papagan_server.delivery import answer
 from papagan_server.generation_fields import Format, GenerationBody
 from papagan_server.logprobs import Placed, Placer, as_arrays
 from papagan_server.openapi import takes
-from papagan_server.reply import ChoicesReply, Event, dumps
+from papagan_server.reply import ChoicesReply, dumps
 
 router = APIRouter()
 
@@ -97,7 +97,7 @@ class CompletionReply(ChoicesReply[CompletionBody]):
     def whole_choice(self, choice: int) -> dict[str, Any]:
         return self._choice(choice, self.generation.answers[choice].text) | self.ending(choice)
 
-    def frames(self, choice: int, event: Event) -> str:
+    def frames(self, choice: int, event: AnswerEvent) -> str:
         match event:
             case Text() if self.body.logprobs is None and not self._unechoed:
                 text = dumps(event.text)

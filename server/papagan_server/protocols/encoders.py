@@ -3,16 +3,18 @@
 import base64
 import secrets
 from concurrent.futures import Future
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
-from papagan.encoders import Encoded, Encoder
 from pydantic import BeforeValidator, Field
 
 from papagan_server import limits
 from papagan_server.bodies import Fields, refuse
 from papagan_server.encoding import EncoderBody, encode
 from papagan_server.openapi import takes
+
+if TYPE_CHECKING:
+    from papagan.encoders import Encoded, Encoder
 
 router = APIRouter()
 
@@ -36,11 +38,11 @@ class EmbeddingBody(EncoderBody):
     prompt_name: str | None = Field(None, description="One of the model's own prompts, such as `query`.")
     input_type: str | None = Field(None, description="Another spelling of `prompt_name`.")
 
-    def start(self, encoder: Encoder) -> Future[Encoded]:
+    def start(self, encoder: "Encoder") -> Future["Encoded"]:
         prompt_name = self.prompt_name or self.input_type
         return encoder.start_embed(self.input, prompt_name=prompt_name, dimensions=self.dimensions, truncate=self.cuts)
 
-    def reply(self, encoded: Encoded) -> dict[str, Any]:
+    def reply(self, encoded: "Encoded") -> dict[str, Any]:
         if self.encoding_format == "base64":
             vectors = [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in encoded.values]
         else:
@@ -66,10 +68,10 @@ class RerankBody(EncoderBody):
     top_n: int | None = Field(None, ge=1)
     return_documents: bool = True
 
-    def start(self, encoder: Encoder) -> Future[Encoded]:
+    def start(self, encoder: "Encoder") -> Future["Encoded"]:
         return encoder.start_rerank(self.query, [document.text for document in self.documents], truncate=self.cuts)
 
-    def reply(self, encoded: Encoded) -> dict[str, Any]:
+    def reply(self, encoded: "Encoded") -> dict[str, Any]:
         results = []
         for index in (-encoded.values).argsort(kind="stable")[: self.top_n].tolist():
             document = {"document": {"text": self.documents[index].text}} if self.return_documents else {}

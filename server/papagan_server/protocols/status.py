@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
-from papagan.encoders import Encoder
+from papagan.api import Model
 from prometheus_client.exposition import choose_encoder
 
 from papagan.checkpoint.locate import MINI
@@ -56,7 +56,7 @@ async def retrieve_model(request: Request, name: str) -> Response:
 
 
 def _runtime(served: Served) -> dict[str, Any]:
-    if isinstance(served.model, Encoder):
+    if not isinstance(served.model, Model):
         return dict.fromkeys(_RUNTIME) | {"backend": served.model.backend}
     return {name: getattr(served.model.info, name) for name in _RUNTIME}
 
@@ -65,7 +65,7 @@ def _card(served: Served, created: int) -> dict[str, Any]:
     model = served.model
     card = {"id": served.name, "object": "model", "created": created, "owned_by": "papagan", "kind": served.kind}
     card |= {"parent": served.parent, "alias_of": served.alias_of, "chat": served.kind == "chat"} | _runtime(served)
-    if isinstance(model, Encoder):
+    if not isinstance(model, Model):
         return card | {
             "context_length": model.max_tokens,
             "parameters": model.parameters,
