@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from papagan.formats.encoder.config import is_encoder
-
 from papagan.api import Model
 from papagan.checkpoint.locate import locate
 from papagan.errors import PapaganError, RequestError
+from papagan.formats.encoder.config import is_encoder
 from papagan.options import Options
 from papagan_server.settings import ModelSource, Settings
 

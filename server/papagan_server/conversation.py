@@ -4,10 +4,10 @@ from collections.abc import Container, Sequence
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
-from papagan.generation import ChatRequest
 from pydantic import BeforeValidator, Field
 
 from papagan.errors import RequestError
+from papagan.generation import ChatRequest
 from papagan.text.messages import Message, Tool, as_tools
 from papagan_server import limits
 from papagan_server.bodies import Fields, missing, refuse

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from fastapi import Request as HttpRequest
 from fastapi import Response
-from papagan.generation import AnswerEvent, ChatRequest, GenerationRequest
 from starlette.types import Receive, Scope, Send
 
 from papagan.engine.request import Request, Result
 from papagan.errors import RequestError
+from papagan.generation import AnswerEvent, ChatRequest, GenerationRequest
 from papagan_server import limits
 from papagan_server.catalog import Served
 from papagan_server.conversation import DROPPED_HEADER, ConversationBody

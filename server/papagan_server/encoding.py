@@ -5,10 +5,10 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal
 
 from fastapi import Request, Response
-from papagan.generation import Usage
 from pydantic import Field
 from pydantic_core import to_json
 
+from papagan.generation import Usage
 from papagan_server.bodies import Body
 from papagan_server.catalog import Served, Task
 from papagan_server.delivery import client_leaves

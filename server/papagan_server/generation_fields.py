@@ -5,11 +5,11 @@ import json
 from dataclasses import fields
 from typing import Annotated, Any, ClassVar, Literal
 
-from papagan.engine.constraint import Constraint
-from papagan.generation import GenerationRequest
 from pydantic import BeforeValidator, Field, model_validator
 
+from papagan.engine.constraint import Constraint
 from papagan.errors import RequestError
+from papagan.generation import GenerationRequest
 from papagan.sampling import Sampling
 from papagan_server import limits
 from papagan_server.bodies import Body, Fields, refuse

@@ -10,8 +10,6 @@ from typing import Any, Generic, Literal, TypeVar
 
 from papagan.generation import AnswerEvent, Finish, Generation, Scores
 from papagan.text.parser import CallStart, Reasoning, Text
-
-from papagan.text.messages import ToolCall
 from papagan_server.catalog import Served
 from papagan_server.errors import ApiError
 from papagan_server.generation_fields import GenerationBody
@@ -112,7 +110,8 @@ class Block:
 
     kind: Literal["text", "reasoning", "call"]
     index: int
-    call: ToolCall = ToolCall("", "")  # noqa: RUF009 (it is frozen)
+    call_id: str = ""
+    name: str = ""  # of the tool
     pieces: list[str] = field(default_factory=list)
     logprobs: list[dict[str, Any]] = field(default_factory=list)
     status: Literal["in_progress", "completed", "incomplete"] = "in_progress"
@@ -160,7 +159,7 @@ class BlocksReply(Reply[B]):
             case Reasoning():
                 return self._grow("reasoning", event.text, [])
             case CallStart():
-                return self._open(Block("call", len(self.blocks), ToolCall(event.name, "", event.id)))
+                return self._open(Block("call", len(self.blocks), event.id, event.name))
             case Scores():
                 self._logprobs += as_list(self.tokenizer, self._placer.release(event.generated))
                 return ""
@@ -185,7 +184,7 @@ class BlocksReply(Reply[B]):
 
     def _close(self, *, cut: bool) -> str:
         block = self.blocks[-1]
-        whole_call = any(call.id == block.call.id for call in self.answer.tool_calls)
+        whole_call = any(call.id == block.call_id for call in self.answer.tool_calls)
         block.status = "incomplete" if cut and not whole_call else "completed"
         return self.closed(block)
 

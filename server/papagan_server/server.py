@@ -10,8 +10,8 @@ from types import FrameType
 from typing import cast
 
 import uvicorn
-from papagan.api import Model
 
+from papagan.api import Model
 from papagan.checkpoint.locate import MINI, MINI_NOTICE
 from papagan.errors import PapaganError
 from papagan_server.app import build_app

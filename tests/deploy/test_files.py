@@ -126,7 +126,7 @@ def test_the_health_check_passes_only_when_the_model_is_ready(tiny_model):
     assert not healthy(free_port())
     with papagan.load(tiny_model, device="cpu", threads=1) as model, serving(None, api_key="gizli") as server:
         assert not healthy(server.port)
-        server.service.model = model
+        server.service.catalog.serve([model])
         assert healthy(server.port)
 
 

@@ -4,10 +4,10 @@ from functools import cache
 
 import pytest
 from jsonschema import Draft202012Validator
-from papagan.encoders import Encoder
-from tests.encoders.tiny import write_embedder, write_reranker
 
+from papagan.encoders import Encoder
 from tests import tiny
+from tests.encoders.tiny import write_embedder, write_reranker
 from tests.server.harness import load_steered, serving
 
 # It shows tools and reasoning as Qwen3's does.

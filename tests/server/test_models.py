@@ -163,7 +163,6 @@ def test_health_shows_a_download_and_then_why_it_failed(monkeypatch):
 
 def test_the_example_answers_from_the_right_document():
     from papagan.encoders import Encoder
-
     from tests.conftest import _from_hub
 
     questions = {"Siparişim kaç günde gelir?": "kargo.txt", "Parolamı hatırlamıyorum, ne yapmalıyım?": "hesap.txt"}

@@ -8,15 +8,14 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.deploy.nginx import free_port, nginx, program, shipped
-from tests.server.conftest import _load_steered
-from tests.server.harness import COMPLETIONS, serving, wait_for
+from tests.server.harness import COMPLETIONS, load_steered, serving, wait_for
 
 KEY = "gizli"
 
 
 @pytest.fixture(scope="module")
 def model(tiny_model):
-    with _load_steered(tiny_model) as model:
+    with load_steered(tiny_model) as model:
         yield model
 
 

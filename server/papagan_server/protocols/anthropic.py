@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
-from papagan.generation import ChatRequest
 from pydantic import BeforeValidator, Field
 
+from papagan.generation import ChatRequest
 from papagan.text.messages import Message, ToolCall
 from papagan_server import limits
 from papagan_server.bodies import Fields, missing
@@ -196,7 +196,7 @@ def _content(block: Block) -> dict[str, Any]:
         return {"type": "text", "text": block.text}
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": block.text, "signature": ""}
-    return {"type": "tool_use", "id": block.call.id, "name": block.call.name, "input": json.loads(block.text or "{}")}
+    return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": json.loads(block.text or "{}")}
 
 
 @router.post(ANTHROPIC_PATH, openapi_extra=takes(MessagesBody, streams=True))

@@ -4,13 +4,13 @@ import json
 from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Request, Response
-from papagan.generation import AnswerEvent, ChatRequest, Finish, Generation, Scores
-from papagan.text.parser import CallStart, Reasoning, Text
 from pydantic import Field
 
 from papagan.engine.request import MAX_TOP_LOGPROBS
 from papagan.errors import RequestError
+from papagan.generation import AnswerEvent, ChatRequest, Finish, Generation, Scores
 from papagan.text.messages import Message, ToolCall
+from papagan.text.parser import CallStart, Reasoning, Text
 from papagan_server import limits
 from papagan_server.bodies import Fields, missing, refuse
 from papagan_server.catalog import Served

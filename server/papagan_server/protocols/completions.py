@@ -4,12 +4,12 @@ from collections import defaultdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
-from papagan.generation import AnswerEvent, CompletionRequest, Finish, Generation, Scores
-from papagan.text.parser import Text
 from pydantic import Field, PlainValidator
 
 from papagan.engine.request import MAX_TOP_LOGPROBS, Score
 from papagan.errors import RequestError
+from papagan.generation import AnswerEvent, CompletionRequest, Finish, Generation, Scores
+from papagan.text.parser import Text
 from papagan_server import limits
 from papagan_server.bodies import refuse
 from papagan_server.catalog import Served

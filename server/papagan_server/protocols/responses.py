@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Request, Response
-from papagan.generation import ChatRequest, Generation
 from pydantic import BeforeValidator, Field
 
 from papagan.engine.request import MAX_TOP_LOGPROBS
 from papagan.errors import RequestError
+from papagan.generation import ChatRequest, Generation
 from papagan.text.messages import Message, ToolCall
 from papagan_server import limits
 from papagan_server.bodies import Fields, missing, refuse
@@ -181,7 +181,7 @@ class ResponseReply(BlocksReply[ResponseBody]):
     def closed(self, block: Block) -> str:
         place, done = self._place(block), f"{_DELTAS[block.kind]}.done"
         if block.kind == "call":
-            frames = self._event(done, **place, name=block.call.name, arguments=block.text)
+            frames = self._event(done, **place, name=block.name, arguments=block.text)
         else:
             scores = {"logprobs": block.logprobs} if block.kind == "text" else {}
             frames = self._event(done, **place, text=block.text, **scores)
@@ -231,8 +231,7 @@ class ResponseReply(BlocksReply[ResponseBody]):
             return item | {"type": "message", "role": "assistant", "content": content}
         if block.kind == "reasoning":
             return item | {"type": "reasoning", "summary": [], "content": content}
-        call = block.call
-        return item | {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": block.text}
+        return item | {"type": "function_call", "call_id": block.call_id, "name": block.name, "arguments": block.text}
 
     def _response(self, status: str, blocks: Sequence[Block]) -> dict[str, Any]:
         body, sampling, format = self.body, self.generation.requests[0].sampling, self.body.text.format

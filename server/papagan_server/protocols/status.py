@@ -5,9 +5,9 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
-from papagan.api import Model
 from prometheus_client.exposition import choose_encoder
 
+from papagan.api import Model
 from papagan.checkpoint.locate import MINI
 from papagan.formats.assets import DEFAULT_FIELDS
 from papagan_server.catalog import Served
