@@ -1,39 +1,20 @@
 """`papagan serve`."""
 
-import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from papagan.commands.arguments import locations, option, unsplit
 from papagan.errors import PapaganError
 from papagan.options import BACKENDS, DEFAULT_MODEL, DTYPES, Options
 from papagan_server.keys import checked_key
-from papagan_server.names import is_local, name_sources
+from papagan_server.names import name_sources
 from papagan_server.settings import DEFAULT_QUEUE, Settings
-
-
-def _option(name: str, help: str, *, switch: bool = False, **more: Any) -> Any:
-    """`--some-name`, which is also the variable PAPAGAN_SOME_NAME."""
-    flags = f"--{name}/--no-{name}" if switch else f"--{name}"
-    return typer.Option(flags, envvar="PAPAGAN_" + name.upper().replace("-", "_"), help=help, **more)
 
 
 def _listed(values: list[str] | None) -> tuple[str, ...]:
     return tuple(item.strip() for value in values or [] for item in value.split(",") if item.strip())
-
-
-def _unsplit(values: list[str] | None, variable: str) -> list[str]:
-    """A variable's value whole, if `values` are the words that the parser has cut it into."""
-    whole = os.environ.get(variable, "")
-    return [whole] if values and values == whole.split() else values or []
-
-
-def _locations(values: list[str] | None, variable: str) -> list[str]:
-    """A variable holds several, parted by spaces, unless all of it is one path."""
-    whole = _unsplit(values, variable)
-    one_path = len(whole) == 1 and (is_local(whole[0]) or is_local(whole[0].partition("=")[2]))
-    return [value for value in (whole if one_path else values or []) if value]
 
 
 def serve(
@@ -46,67 +27,67 @@ def serve(
         ),
     ] = None,
     adapter: Annotated[
-        list[str] | None, _option("adapter", "Serve a LoRA adapter. Repeat it for more.", metavar="NAME[@BASE]=DIR")
+        list[str] | None, option("adapter", "Serve a LoRA adapter. Repeat it for more.", metavar="NAME[@BASE]=DIR")
     ] = None,
-    host: Annotated[str, _option("host", "The address to listen on; 0.0.0.0 is all of them.")] = Settings.host,
-    port: Annotated[int, _option("port", "0 takes any free port.", min=0, max=65535)] = Settings.port,
-    api_key: Annotated[list[str] | None, _option("api-key", "Require a key. Repeat it for more.")] = None,
+    host: Annotated[str, option("host", "The address to listen on; 0.0.0.0 is all of them.")] = Settings.host,
+    port: Annotated[int, option("port", "0 takes any free port.", min=0, max=65535)] = Settings.port,
+    api_key: Annotated[list[str] | None, option("api-key", "Require a key. Repeat it for more.")] = None,
     api_keys: Annotated[
-        Path | None, _option("api-keys", "A TOML file of named keys and their limits. SIGHUP reads it again.")
+        Path | None, option("api-keys", "A TOML file of named keys and their limits. SIGHUP reads it again.")
     ] = None,
     demo_password: Annotated[
-        str | None, _option("demo-password", "Opens the demo and not the API. Default: any key opens the demo.")
+        str | None, option("demo-password", "Opens the demo and not the API. Default: any key opens the demo.")
     ] = None,
-    web: Annotated[bool, _option("web", "Serve the demo at /.", switch=True)] = Settings.web,
+    web: Annotated[bool, option("web", "Serve the demo at /.", switch=True)] = Settings.web,
     served_model_name: Annotated[
-        list[str] | None, _option("served-model-name", "Names for the first model. Repeat it, or use commas.")
+        list[str] | None, option("served-model-name", "Names for the first model. Repeat it, or use commas.")
     ] = None,
     truncate_history: Annotated[
-        bool, _option("truncate-history", "Drop a long chat's oldest turns rather than refuse it.", switch=True)
+        bool, option("truncate-history", "Drop a long chat's oldest turns rather than refuse it.", switch=True)
     ] = Settings.truncate_history,
     chat_template: Annotated[
-        str | None, _option("chat-template", "A Jinja file, or 'papagan', in place of the model's own template.")
+        str | None, option("chat-template", "A Jinja file, or 'papagan', in place of the model's own template.")
     ] = None,
-    backend: Annotated[str, _option("backend", f"{', '.join(BACKENDS)}.")] = Options.backend,
-    device: Annotated[str, _option("device", "auto, cpu, mps, cuda or cuda:N.")] = Options.device,
-    dtype: Annotated[str, _option("dtype", f"{', '.join(DTYPES)}. A GGUF keeps its own.")] = Options.dtype,
-    quantize: Annotated[str | None, _option("quantize", "int8 or int4: round safetensors, on a CPU.")] = None,
+    backend: Annotated[str, option("backend", f"{', '.join(BACKENDS)}.")] = Options.backend,
+    device: Annotated[str, option("device", "auto, cpu, mps, cuda or cuda:N.")] = Options.device,
+    dtype: Annotated[str, option("dtype", f"{', '.join(DTYPES)}. A GGUF keeps its own.")] = Options.dtype,
+    quantize: Annotated[str | None, option("quantize", "int8 or int4: round safetensors, on a CPU.")] = None,
     kernels: Annotated[
-        bool, _option("kernels", "On a GPU, use our fused kernels and CUDA graphs.", switch=True)
+        bool, option("kernels", "On a GPU, use our fused kernels and CUDA graphs.", switch=True)
     ] = Options.kernels,
     gpu_memory: Annotated[
-        float, _option("gpu-memory", "The share of the GPU's memory that weights and cache may take.")
+        float, option("gpu-memory", "The share of the GPU's memory that weights and cache may take.")
     ] = Options.gpu_memory,
     max_context: Annotated[
-        int | None, _option("max-context", "Tokens in a prompt and its answer. Default: the model's, up to 8,192.")
+        int | None, option("max-context", "Tokens in a prompt and its answer. Default: the model's, up to 8,192.")
     ] = None,
-    max_sequences: Annotated[int, _option("max-sequences", "Answers that run at once.")] = Options.max_sequences,
-    max_queue: Annotated[int, _option("max-queue", "Answers that may wait; more get a 429.")] = DEFAULT_QUEUE,
+    max_sequences: Annotated[int, option("max-sequences", "Answers that run at once.")] = Options.max_sequences,
+    max_queue: Annotated[int, option("max-queue", "Answers that may wait; more get a 429.")] = DEFAULT_QUEUE,
     cache_tokens: Annotated[
-        int | None, _option("cache-tokens", "Tokens of cache. Default: what the sequences need and memory allows.")
+        int | None, option("cache-tokens", "Tokens of cache. Default: what the sequences need and memory allows.")
     ] = None,
-    threads: Annotated[int | None, _option("threads", "CPU threads. Default: one for each physical core.")] = None,
+    threads: Annotated[int | None, option("threads", "CPU threads. Default: one for each physical core.")] = None,
     drafts: Annotated[
-        bool, _option("drafts", "Guess ahead where text repeats itself. Answers stay the same.", switch=True)
+        bool, option("drafts", "Guess ahead where text repeats itself. Answers stay the same.", switch=True)
     ] = Options.drafts,
     allow_host: Annotated[
-        list[str] | None, _option("allow-host", "A host name to answer to without a key; * is a wildcard.")
+        list[str] | None, option("allow-host", "A host name to answer to without a key; * is a wildcard.")
     ] = None,
     allow_origin: Annotated[
-        list[str] | None, _option("allow-origin", "A site whose pages may call the API, like https://example.com.")
+        list[str] | None, option("allow-origin", "A site whose pages may call the API, like https://example.com.")
     ] = None,
-    root_path: Annotated[str, _option("root-path", "The path under which a proxy serves this, like /papagan.")] = "",
+    root_path: Annotated[str, option("root-path", "The path under which a proxy serves this, like /papagan.")] = "",
     forwarded_allow_ips: Annotated[
-        str, _option("forwarded-allow-ips", "Proxies whose X-Forwarded-For and -Proto are believed.")
+        str, option("forwarded-allow-ips", "Proxies whose X-Forwarded-For and -Proto are believed.")
     ] = Settings.forwarded_allow_ips,
     client_timeout: Annotated[
-        int, _option("client-timeout", "Seconds before a silent or stalled client is cut off.", min=1)
+        int, option("client-timeout", "Seconds before a silent or stalled client is cut off.", min=1)
     ] = Settings.client_timeout,
     shutdown_timeout: Annotated[
-        float, _option("shutdown-timeout", "Seconds that running requests get after SIGTERM.", min=0)
+        float, option("shutdown-timeout", "Seconds that running requests get after SIGTERM.", min=0)
     ] = Settings.shutdown_timeout,
     log_requests: Annotated[
-        bool, _option("log-requests", "Log a line for each API request. It holds no text.", switch=True)
+        bool, option("log-requests", "Log a line for each API request. It holds no text.", switch=True)
     ] = Settings.log_requests,
 ) -> None:
     """Serve models: the OpenAI API under /v1, and a demo at /."""
@@ -125,10 +106,10 @@ def serve(
         drafts=drafts,
         chat_template=chat_template or None,
     )
-    keys = [checked_key(key, "--api-key") for key in _unsplit(api_key, "PAPAGAN_API_KEY")]
+    keys = [checked_key(key, "--api-key") for key in unsplit(api_key, "PAPAGAN_API_KEY")]
     models, adapters = name_sources(
-        _locations(model, "PAPAGAN_MODEL") or [DEFAULT_MODEL],
-        _locations(adapter, "PAPAGAN_ADAPTER"),
+        locations(model, "PAPAGAN_MODEL") or [DEFAULT_MODEL],
+        locations(adapter, "PAPAGAN_ADAPTER"),
         _listed(served_model_name),
     )
     origins = tuple(origin.lower().rstrip("/") for origin in _listed(allow_origin))

@@ -5,14 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from papagan.commands.arguments import is_local, split_name
 from papagan.errors import PapaganError
 from papagan_server.settings import AdapterSource, ModelSource
 
 _RUN_OUTPUT = "model"  # the folder that a training run leaves its model in
-
-
-def is_local(location: str) -> bool:
-    return os.path.exists(os.path.expanduser(location))  # noqa: PTH110, PTH111 (pathlib raises for a long name)
 
 
 def name_sources(
@@ -29,16 +26,6 @@ def name_sources(
     return named_models, named_adapters
 
 
-def _split(text: str) -> tuple[str, str]:
-    """The name, which may be empty, and the rest. A path such as `runs/lr=0.1` has no name."""
-    name, equals, location = text.partition("=")
-    if not equals or is_local(text):
-        return "", text
-    if not name or not location:
-        raise PapaganError(f"'{text}' needs a name before the = and a model after it.")
-    return name, location
-
-
 def _own_names(location: str) -> list[str]:
     if not is_local(location):
         return [location]
@@ -48,12 +35,12 @@ def _own_names(location: str) -> list[str]:
 
 
 def _model(text: str, more_names: Sequence[str]) -> ModelSource:
-    name, location = _split(text)
+    name, location = split_name(text)
     names = [name, *more_names] if name else more_names or _own_names(location)
     return ModelSource(location, tuple(dict.fromkeys(names)))
 
 
 def _adapter(text: str) -> AdapterSource:
-    label, folder = _split(text)
+    label, folder = split_name(text)
     name, _, base = label.partition("@")
     return AdapterSource(name or _own_names(folder)[0], Path(folder).expanduser(), base or None)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from papagan.generation import AnswerEvent, Finish, Generation, Scores
+from papagan.logprobs import Placer, as_list
 from papagan.text.parser import CallStart, Reasoning, Text
 from papagan_server.catalog import Served
 from papagan_server.errors import ApiError
 from papagan_server.generation_fields import GenerationBody
-from papagan_server.logprobs import Placer, as_list
 
 B = TypeVar("B", bound=GenerationBody)
 

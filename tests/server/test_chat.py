@@ -183,8 +183,8 @@ def test_both_token_caps_are_honoured_and_a_large_one_is_clamped(api):
 
 
 def test_a_stop_token_or_a_stop_string_that_spells_a_control_token_ends_the_answer(api, model, say):
-    first, second = say("bugün", " hava")
-    assert content(api.chat(stop_token_ids=[second])) == model.tokenizer.decode([first])
+    say("bugün", 300, " hava")
+    assert content(api.chat(stop_token_ids=[300])) == "bugün"
     say("bugün", model.tokenizer.control["<|user|>"], " hava")
     assert content(api.chat(stop="<|user|>")) == "bugün"
 

@@ -82,7 +82,7 @@ def test_a_gguf_scores_a_prompt_as_the_folder_does(api, tiny_model, tmp_path):
     pytest.importorskip("llama_cpp")
     write_gguf(tiny_model, tmp_path / "tiny.gguf")
     ask = {"prompt": [TEXT, "bugün hava çok güzel"], "echo": True, "logprobs": 2, "max_tokens": 0}
-    with papagan.load(tmp_path / "tiny.gguf", threads=1) as gguf, serving(gguf) as other:
+    with papagan.load(tmp_path / "tiny.gguf", backend="llamacpp", threads=1) as gguf, serving(gguf) as other:
         assert other.get("/health").json()["backend"] == "llama.cpp"
         for ours, theirs in zip(*(each.ask(COMPLETIONS, **ask)["choices"] for each in (api, other)), strict=True):
             assert ours["logprobs"]["tokens"] == theirs["logprobs"]["tokens"]

@@ -42,7 +42,7 @@ def test_each_label_gets_its_probability_whole_and_streamed(api, model):
     ask = {"messages": HELLO, "structured_outputs": {"choice": LABELS}, "logprobs": True}
     scores = {}
     for label in LABELS:
-        answer = [*model.tokenizer.encode(label), model.tokenizer.eos_id]
+        answer = model.tokenizer.encode(label)
         reply = api.ask(COMPLETIONS, prompt=model.chat_prompt(HELLO) + answer, echo=True, logprobs=0, max_tokens=0)
         scores[label] = math.exp(sum(reply["choices"][0]["logprobs"]["token_logprobs"][-len(answer) :]))
     expected = pytest.approx({label: score / sum(scores.values()) for label, score in scores.items()}, rel=1e-3)

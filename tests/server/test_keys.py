@@ -41,7 +41,7 @@ def keyed(model, tmp_path):
 def test_every_key_works_and_only_names_are_recorded(keyed, caplog):
     caplog.set_level(logging.INFO, "papagan_server")
     for key in ("a", "b", "anahtar-1"):
-        keyed.sdk(key).completions.create(model="papagan", prompt="su", max_tokens=3, extra_body={"ignore_eos": True})
+        keyed.sdk(key).responses.create(input="su", max_output_tokens=3, extra_body={"ignore_eos": True})
     error_of(keyed.post(CHAT, json={}, headers=bearer("anahtar-9")), 401)
     wait_for(lambda: " 401 " in caplog.text)
     for name in ("key-1", "key-2", "site"):
@@ -57,7 +57,7 @@ def test_a_reload_adds_and_revokes_and_a_broken_file_changes_nothing(keyed, tmp_
         (tmp_path / "keys.toml").write_text(text, encoding="utf-8")
         keyed.server.handle_reload(signal.SIGHUP, None)
         wait_for(lambda: logged in caplog.text)
-        return [keyed.get("/v1/models", headers=bearer(key)).status_code for key in ("anahtar-1", "yeni", "a", "")]
+        return [keyed.get("/v1/models", headers=bearer(key)).status_code for key in ("anahtar-1", "yeni", "a", "-")]
 
     assert statuses_after("site = anahtar-9", "stay as they were") == [200, 401, 200, 401]
     assert statuses_after('site = "yeni"', "3 in use") == [401, 200, 200, 401]
@@ -112,6 +112,7 @@ def test_a_key_with_a_request_running_waits_while_others_do_not(keyed, backend):
         keyed.post(CHAT, json=ask, headers=bearer("anahtar-2")).raise_for_status()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the SDK's, for text completions
 def test_a_key_that_overdraws_its_tokens_waits_for_as_long_as_they_take(keyed):
     create = keyed.sdk("anahtar-3").completions.with_raw_response.create
     with pytest.raises(openai.RateLimitError, match="The request has 61 tokens"):

@@ -5,7 +5,8 @@ import json
 import jsonschema
 import pytest
 
-from tests.server.harness import CHAT, HELLO, RESPONSES
+from tests import tiny
+from tests.server.harness import CHAT, HELLO, RESPONSES, load_steered, serving
 
 CITY = {"type": "object", "properties": {"yer": {"type": "string", "maxLength": 8}}, "required": ["yer"]}
 CITY["additionalProperties"] = False
@@ -20,7 +21,6 @@ def spelt(name, arguments):
 
 
 ANSWER = "<think>bir soru</think>Selam" + "".join(spelt(*call) for call in CALLS)
-HISTORY = f"<|assistant|>{ANSWER}</s><|user|><tool_response>yağmur</tool_response>"
 
 
 def chat(api, stream, **ask):
@@ -53,10 +53,7 @@ def test_chat_parts_reasoning_text_and_parallel_calls_and_reads_them_back(agent,
     result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "yağmur"}
     history = [*HELLO, message.model_dump(), result]
     tokens = agent.ask("/tokenize", messages=history, tools=CHAT_TOOLS)["tokens"]
-    assert (
-        HISTORY.replace("<|assistant|>", "").replace("</s><|user|>", "")
-        in agent.ask("/detokenize", tokens=tokens)["prompt"]
-    )
+    assert agent.ask("/detokenize", tokens=tokens)["prompt"].endswith(f"{ANSWER}<tool_response>yağmur</tool_response>")
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -98,10 +95,13 @@ def test_a_random_model_makes_one_valid_call_when_it_must(agent, choice, names):
         jsonschema.validate(json.loads(call["function"]["arguments"]), CITY)
 
 
-def test_a_model_that_knows_no_tools_still_makes_a_required_call(api):
-    tool = {"type": "function", "name": "a", "parameters": {"type": "object", "additionalProperties": False}}
-    (call,) = api.ask(RESPONSES, input="su", tools=[tool], tool_choice={"type": "function", "name": "a"})["output"]
-    assert (call["name"], call["arguments"]) == ("a", "{}")
+def test_a_model_that_knows_no_tools_chats_unless_it_must_call(tmp_path, tiny_tokenizer):
+    folder = tiny.write_model(tmp_path / "model", tiny_tokenizer, context=1024)
+    with load_steered(folder) as model, serving(model) as api:
+        assert api.chat(tools=CHAT_TOOLS)["choices"] == api.chat()["choices"]
+        named = {"type": "function", "name": "saat"}
+        (call,) = api.ask(RESPONSES, input="su", tools=FLAT_TOOLS, tool_choice=named)["output"]
+        assert (call["name"], list(json.loads(call["arguments"]))) == ("saat", ["yer"])
 
 
 def test_a_call_that_the_cap_cuts_off_is_not_given_as_whole(agent):

@@ -9,6 +9,7 @@ from pydantic import Field
 from papagan.engine.request import MAX_TOP_LOGPROBS
 from papagan.errors import RequestError
 from papagan.generation import AnswerEvent, ChatRequest, Finish, Generation, Scores
+from papagan.logprobs import as_list
 from papagan.text.messages import Message, ToolCall
 from papagan.text.parser import CallStart, Reasoning, Text
 from papagan_server import limits
@@ -24,7 +25,6 @@ from papagan_server.conversation import (
 )
 from papagan_server.delivery import answer
 from papagan_server.generation_fields import Format
-from papagan_server.logprobs import as_list
 from papagan_server.openapi import takes
 from papagan_server.reply import ChoicesReply, dumps
 

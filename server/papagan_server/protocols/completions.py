@@ -9,13 +9,13 @@ from pydantic import Field, PlainValidator
 from papagan.engine.request import MAX_TOP_LOGPROBS, Score
 from papagan.errors import RequestError
 from papagan.generation import AnswerEvent, CompletionRequest, Finish, Generation, Scores
+from papagan.logprobs import Placed, Placer, as_arrays
 from papagan.text.parser import Text
 from papagan_server import limits
 from papagan_server.bodies import refuse
 from papagan_server.catalog import Served
 from papagan_server.delivery import answer
 from papagan_server.generation_fields import Format, GenerationBody
-from papagan_server.logprobs import Placed, Placer, as_arrays
 from papagan_server.openapi import takes
 from papagan_server.reply import ChoicesReply, dumps
 

@@ -8,11 +8,11 @@ from pydantic import Field, StrictInt
 from pydantic_core import to_json
 
 from papagan.errors import RequestError
+from papagan.logprobs import token_text
 from papagan_server import limits
 from papagan_server.bodies import Body
 from papagan_server.catalog import Served
 from papagan_server.delivery import chat_prompt
-from papagan_server.logprobs import token_text
 from papagan_server.openapi import takes
 from papagan_server.protocols.chat import ChatBody, ChatMessages
 from papagan_server.service import service_of
