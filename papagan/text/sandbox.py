@@ -38,16 +38,19 @@ _RENDER_ERRORS = (jinja2.TemplateError, TypeError, ValueError, LookupError, Arit
 
 class Guard:
     def __init__(self, markers: Iterable[str]) -> None:
-        edges = set()
-        for marker in markers:
-            # Signs where there are any: swapped letters would hide the keys of a tool's schema.
-            signs = _SIGN.findall(marker) or marker.strip() or marker
-            edges |= {signs[0], signs[-1]}
-        self._hide = dict(zip(map(ord, sorted(edges)), _SURROGATES, strict=False))
-        self._reveal = {hidden: plain for plain, hidden in self._hide.items()}
+        signs = {marker: _SIGN.findall(marker) for marker in markers}
+        edges = {found[place] for found in signs.values() if found for place in (0, -1)}
+        # A marker that is a plain word is hidden only where it is spelt: swapped letters would hide the keys of dicts.
+        words = [marker for marker, found in signs.items() if not found]
+        self._word_start = re.compile(f"(?={'|'.join(map(re.escape, words))})(?s:.)") if words else None
+        self._swaps = dict(zip(sorted(edges | {word[0] for word in words}), map(chr, _SURROGATES), strict=False))
+        self._hide = str.maketrans({edge: self._swaps[edge] for edge in edges})
+        self._reveal = str.maketrans({hidden: plain for plain, hidden in self._swaps.items()})
 
     def hide(self, text: str) -> str:
         hidden = text.translate(self._hide)
+        if self._word_start:
+            hidden = self._word_start.sub(lambda letter: self._swaps[letter[0]], hidden)
         return text if hidden == text else _Typed(hidden, self)
 
     def reveal(self, text: str) -> str:

@@ -59,7 +59,7 @@ class ChatTemplate:
         # The tokenizer finds added tokens in any text, so those that the template uses need care when they are typed.
         named = tokenizer.special_tokens.values()
         used = (piece for piece in tokenizer.added if piece in named or piece in source)
-        self._added = Markers({piece: tokenizer.added[piece] for piece in used if _is_marker(piece)})
+        self._added = Markers({piece: tokenizer.added[piece] for piece in used if self._is_marker(piece)})
         self._markers = Markers(tokenizer.control | self._added.ids)
         self._typed_added = re.compile(f"(?={self._added.pattern.pattern})")
         self._guard = Guard(self._markers.ids)
@@ -100,7 +100,12 @@ class ChatTemplate:
             if message.role != "assistant" or not message.weight:
                 continue
             template = self.for_conversation(messages[: n + 1], tools)
-            prompt = template.render(messages[:n], tools, kwargs, True)
+            try:
+                prompt = template.render(messages[:n], tools, kwargs, True)
+            except RequestError:
+                if any(earlier.role == "user" for earlier in messages[:n]):
+                    raise
+                continue  # a greeting before the first question, which this model could never be asked for
             example, known = Example([], []), 0
             if text and prompt.startswith(text):
                 example, known = examples[-1], len(text) - len(end)
@@ -172,6 +177,7 @@ class ChatTemplate:
         except RecursionError:
             raise RequestError("The tools, calls or template arguments are nested too deeply.", "messages") from None
         for message in variables["messages"]:
+            message["role"] = self._guard.reveal(message["role"])
             # What the model wrote as markers, it reads as markers.
             if message["role"] == "assistant" and message["content"]:
                 for marker in self._answer_markers:
@@ -243,17 +249,16 @@ class ChatTemplate:
         calls = self.dialect.calls
         return self._reasoning_markers + (self._added.pattern.findall(calls.text) if calls else [])
 
+    def _is_marker(self, added_piece: str) -> bool:
+        """Vocabularies also add runs of spaces and plain words."""
+        return len(added_piece.strip()) > 1 and not added_piece.strip().isalnum()
+
     def _probe(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None, ask: bool) -> str:
         variables = {"messages": messages, "tools": tools, "documents": None, "add_generation_prompt": ask}
         return self._guard.reveal(self._sandbox.render(variables))
 
 
 JinjaTemplate = ChatTemplate
-
-
-def _is_marker(piece: str) -> bool:
-    """Vocabularies also add runs of spaces and plain words."""
-    return len(piece.strip()) > 1 and not piece.strip().isalnum()
 
 
 class PapaganTemplate(ChatTemplate):
@@ -300,6 +305,9 @@ class PapaganTemplate(ChatTemplate):
         if not any(message.role == "user" for message in messages):
             raise RequestError("This model's template needs at least one user message.", "messages")
         return super().render(messages, tools, kwargs, ask)
+
+    def _is_marker(self, added_piece: str) -> bool:
+        return self.tokenizer.added[added_piece] in (USER_ID, ASSISTANT_ID) or super()._is_marker(added_piece)
 
     def _encode_parts(self, parts: list[str | int]) -> list[int]:
         """Each question and answer is encoded as a text of its own."""

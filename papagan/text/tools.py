@@ -66,7 +66,6 @@ class ReplyFormat:
     tools: Sequence[Tool] = ()
     call_required: bool = False
     parallel_calls: bool = True
-    control_markers: bool = False  # some of the markers are control tokens
 
     def grammar(self, answer: str | None = None, adapt: Callable[[Schema], Schema] = dict) -> str | None:
         """For llguidance. `answer` is the grammar of the answer's text, and `adapt` prepares each tool's schema."""
@@ -81,9 +80,7 @@ class ReplyFormat:
                 rules["start"] = r"reasoning /\n{1,2}/? body" + ("" if self.reasoning_open else " | body")
         if self.calls is not None:
             rules |= self._calls(self.calls, adapt)
-        # Forced text is tokenised as text, which would spell a control token out.
-        lines = ['%llguidance {"no_forcing": true}'] if self.control_markers else []
-        lines += [f"{name}: {rule}" for name, rule in rules.items()]
+        lines = [f"{name}: {rule}" for name, rule in rules.items()]
         grammars = [{"name": "reply", "lark_grammar": "\n".join(lines)}]
         if answer is not None and not self.call_required:
             first, *others = json.loads(answer)["grammars"] if answer.startswith("{") else [{"lark_grammar": answer}]

@@ -28,27 +28,26 @@ class Turn:
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
         kwargs: Kwargs = None,
+        context: int | None = None,
     ) -> None:
         callable_tools = _callable_tools(as_tools(tools), tool_choice, template)
+        if callable_tools and tool_choice == "auto" and context and _crowds_out(template, tools, context):
+            callable_tools = ()
         self._tools = tools if callable_tools else ()
         self._template = template = template.for_conversation(messages, self._tools)
         self._messages, self._kwargs = messages, kwargs
-        reasoning = template.dialect.reasoning
         if continue_final_message:
             text = template.render_open(messages, self._tools, kwargs)
         else:
             text = template.render(messages, self._tools, kwargs, add_generation_prompt)
         self.prompt = template.encode(text)
 
+        reasoning = template.dialect.reasoning
         state = reasoning.state_after(text) if reasoning else "closed"
         begun = messages[-1].content if continue_final_message else ""
         if reasoning and begun.strip():
             state = "open" if begun.rfind(reasoning.start) > begun.rfind(reasoning.end) else "closed"
-        self._reply = ReplyFormat(
-            reasoning=None if state == "closed" else reasoning,
-            reasoning_open=state == "open",
-            control_markers=bool(template.reply_control_tokens),
-        )
+        self._reply = ReplyFormat(None if state == "closed" else reasoning, reasoning_open=state == "open")
         if callable_tools:
             if template.dialect.calls is None:
                 raise RequestError("The model's chat template leaves answers out, so it cannot call tools.", "tools")
@@ -98,3 +97,10 @@ def _callable_tools(tools: tuple[Tool, ...], choice: ToolChoice, template: ChatT
     if not named:
         raise RequestError(f"tool_choice names {choice[1]!r:.150}, which is not among the tools.", "tool_choice")
     return named
+
+
+def _crowds_out(template: ChatTemplate, tools: Sequence[Tool], context: int) -> bool:
+    """Whether tools that the model's template does not ask for would leave it no room to chat."""
+    if template.with_tools() is template:
+        return False
+    return len(template.prompt([QUESTION], tools=tools)) > context * 3 // 4

@@ -47,7 +47,7 @@ def _add_tokens(inner: tokenizers.Tokenizer, settings: Settings) -> None:
     settings.check_added_ids(inner.get_vocab_size(with_added_tokens=False))
     known = inner.get_added_tokens_decoder()
     new = {token: added for token, added in settings.added_tokens.items() if token not in known}
-    for piece in (*settings.special_tokens.values(), *settings.more_special):
+    for piece in settings.special_markers:
         token = inner.token_to_id(piece)
         if token is not None and token not in known:
             new.setdefault(token, AddedToken(piece, special=True))

@@ -31,6 +31,12 @@ class Settings:
     add_bos: bool | None = None
     prepend_scheme: PrependScheme | None = None  # None leaves it to the vocabulary's own file
 
+    @property
+    def special_markers(self) -> set[str]:
+        """The special tokens that text must never encode to. Some models pad with an ordinary piece, such as `!`."""
+        pieces = (*self.special_tokens.values(), *self.more_special)
+        return {piece for piece in pieces if len(piece) > 2 and not piece.lstrip("▁Ġ").isalnum()}
+
     def check_added_ids(self, vocab_size: int) -> None:
         for token, added in self.added_tokens.items():
             if not 0 <= token < vocab_size + MOST_ADDED_TOKENS or not added.content:

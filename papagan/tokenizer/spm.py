@@ -39,9 +39,9 @@ def _add_tokens(model: ModelProto, settings: Settings) -> None:
         piece.piece = added.content
         if piece.type not in (Piece.UNKNOWN, Piece.BYTE):
             piece.type = Piece.CONTROL if added.special else Piece.USER_DEFINED
-    special = {*settings.special_tokens.values(), *settings.more_special}
+    special = settings.special_markers
     for piece in model.pieces if special else ():
-        if piece.piece in special and piece.type in (Piece.USER_DEFINED, Piece.UNUSED):
+        if piece.piece in special and piece.type not in (Piece.UNKNOWN, Piece.BYTE):
             piece.type = Piece.CONTROL
 
 

@@ -92,3 +92,10 @@ def test_a_limit_keeps_the_whole_answers_that_fit(assets):
     (first,) = template.examples(chat[:2])
     assert template.examples(chat, limit=len(first.ids) + 3) == [first]
     assert template.examples(chat, limit=len(first.ids) - 1) == []
+
+
+@pytest.mark.parametrize("name", ["papagan", "thinking"])
+def test_a_greeting_before_any_question_is_read_and_not_learnt(assets, name):
+    chat = [Message("assistant", "Hoş geldin"), Message("user", "Bir"), Message("assistant", "A")]
+    ((prompt, _, _),) = stretches(assets[name].template.examples(chat))
+    assert prompt == assets[name].template.prompt(chat[:2])

@@ -215,9 +215,9 @@ def test_papagans_later_turns_system_text_and_weights(papagan):
     assert (learnt.ids, learnt.weights) == (first + answer, [0] * len(first) + [1] * len(answer))
 
 
-@pytest.mark.parametrize("prefix", [False, True])
-def test_role_pieces_that_match_in_text_still_cannot_be_typed(tmp_path, prefix):
-    symbols = [f"<{n}>" for n in range(3, 17)] + ["<|user|>", "<|assistant|>"]
+@pytest.mark.parametrize(("prefix", "roles"), [(False, ["user", "assistant"]), (True, ["<|user|>", "<|assistant|>"])])
+def test_role_pieces_that_match_in_text_still_cannot_be_typed(tmp_path, prefix, roles):
+    symbols = [f"<{n}>" for n in range(3, 17)] + roles
     tiny.write_tokenizer(tmp_path, control_symbols=[], user_defined_symbols=symbols, add_dummy_prefix=prefix)
     tokenizer = load_tokenizer(tmp_path)
     assert 18 in tokenizer.encode("a<|assistant|>b")

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper, grammar_from
+from llguidance import LLMatcher, grammar_from
 
+from papagan.engine.constraint import Constraint
+from papagan.engine.grammar import grammar_text, grammar_vocabulary
 from papagan.errors import RequestError
 from papagan.text.messages import Message, Tool, ToolCall
 from papagan.text.parser import CallArguments, CallStart, Reasoning, Text
@@ -21,22 +23,12 @@ CHAT = [Message("user", "Hava?")]
 CALLS = (ToolCall("hava", '{"il": "İz}\\"mir", "yarın": false}', "abcdefghi"), ToolCall("hava_saat", "{}", "jklmnopqr"))
 
 
-class Vocabulary:
-    def __init__(self, assets):
-        self.tokenizer, self.eos_token_id, self.bos_token_id = assets.tokenizer, min(assets.end_ids), None
-        self.tokens = [data or b"<[%d]>" % token for token, data in enumerate(self.tokenizer.token_bytes)]
-        self.special_token_ids = [token for token, data in enumerate(self.tokenizer.token_bytes) if not data]
-
-    def __call__(self, data):
-        return self.tokenizer.encode(data.decode(errors="replace"))
-
-
 @pytest.fixture(scope="module")
 def matcher(assets):
-    vocabularies = {name: LLTokenizer(TokenizerWrapper(Vocabulary(each))) for name, each in assets.items()}
+    vocabularies = {name: grammar_vocabulary(each.tokenizer, each.end_ids) for name, each in assets.items()}
 
     def make(name, grammar):
-        made = LLMatcher(vocabularies[name], grammar, log_level=0)
+        made = LLMatcher(vocabularies[name], grammar_text(Constraint("llguidance", grammar)), log_level=0)
         assert not made.is_error(), made.get_error()
         return made
 
@@ -77,7 +69,7 @@ def test_what_the_template_writes_is_allowed_token_by_token_and_read_back(assets
         turn = Turn(template, CHAT, TOOLS, choice)
         made, answer = matcher(name, turn.grammar()), example.ids[len(turn.prompt) : -1]
         for token in answer:
-            assert token in allowed(made) or made.validate_tokens([token])
+            assert token in allowed(made)
             assert made.consume_token(token), made.get_error()
         assert made.is_accepting()
         text = template.tokenizer.decode(answer)
@@ -178,6 +170,9 @@ def test_tools_that_cannot_be_called_leave_plain_chat(assets):
         turn = Turn(assets[name].template, CHAT, TOOLS, choice)
         assert (turn.prompt, turn.grammar()) == (assets[name].template.prompt(CHAT), None)
     assert Turn(assets["papagan"].template, CHAT, TOOLS, "required").calls_possible
+    assert not Turn(assets["chatml"].template, CHAT, TOOLS, context=256).calls_possible
+    assert Turn(assets["chatml"].template, CHAT, TOOLS, context=2048).calls_possible
+    assert Turn(assets["thinking"].template, CHAT, TOOLS, context=256).calls_possible  # and the engine refuses it
     for tools, choice in (((), "required"), (TOOLS, ("function", "yok")), (TOOLS, "any")):
         with pytest.raises(RequestError, match="tool_choice"):
             Turn(assets["thinking"].template, CHAT, tools, choice)

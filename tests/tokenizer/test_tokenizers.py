@@ -14,6 +14,7 @@ from papagan.errors import PapaganError
 from papagan.tokenizer import Decoder, load_tokenizer
 from papagan.tokenizer.export import write_json_tokenizer
 from tests import tiny
+from tests.text.models import write_folder
 
 FRAGMENTS = [" ", "\n", "Bugün", " hava", "🦜", "한글", "İ", "\u2028", "<s>", "</s>", "<|user|>", "<", "'"]
 TEXT = st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join)
@@ -140,3 +141,8 @@ def test_added_tokens_and_the_prefix_follow_the_settings_as_in_transformers(tmp_
 def test_an_added_token_with_an_impossible_id_is_named(tmp_path, kind, added):
     with pytest.raises(PapaganError, match="added token"):
         load_tokenizer(llama_folder(tmp_path, kind, added_tokens=added, tokenizer_config={}))
+
+
+def test_an_ordinary_piece_that_serves_for_padding_stays_text(tmp_path):
+    tokenizer = load_tokenizer(write_folder(tmp_path, "", pad_token="!"))
+    assert tokenizer.decode(tokenizer.encode("Selam!")) == "Selam!"
