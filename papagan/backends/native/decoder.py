@@ -52,6 +52,8 @@ def pack_weights(
             mask = key_bias_mask(config) if name.endswith(".k.bias") else 1
             weights.vectors[name] = (weight.astype(np.float32) * mask).astype(np.float32)
         elif quantize:
+            if name == "head.weight":
+                weight = _centre(weights, weight, packer)
             weights.matrices[name] = quantise(weights, name, packer.floats(weight, lasting=False), packer, quantize)
         elif dtype == "float32":  # narrower weights are widened as they are used
             weights.matrices[name] = replace(packer.floats(weight), rounding=Rounding.FLOAT32)
@@ -63,13 +65,24 @@ def pack_weights(
     return weights
 
 
+def _centre(weights: Weights, head: NDArray[Any], packer: Packer) -> Floats:
+    """What all of a head's rows share can dwarf what sets them apart. It is kept out of the rounding, and added back."""
+    mean = head.mean(0, np.float32, keepdims=True)
+    weights.adapters["head.weight"] = {0: (packer.floats(mean), packer.floats(np.ones((len(head), 1), np.float16)))}
+    return head - mean
+
+
 def quantise(weights: Weights, name: str, matrix: Matrix, packer: Packer, mode: str) -> Matrix:
     """`mode` is int8, int4, or `draft`, where size counts for more than accuracy."""
     *_, module, _ = name.split(".")
     whole_blocks = matrix.width % 256 == 0
-    if mode == "draft":
+    # With a bias, queries can grow until a score is the small difference of huge numbers, and keys must stay close.
+    delicate = module == "k" and weights.config.qkv_bias
+    if delicate and mode == "int8":
+        return replace(matrix, rounding=Rounding.FLOAT32)
+    if mode == "draft" and not delicate:
         kind = "Q4_K" if whole_blocks else "Q4_0"
-    elif mode == "int8" or module in ("embed", "head"):
+    elif mode == "int8" or delicate or module in ("embed", "head"):
         kind = "Q8_0"
     elif module in ("v", "down"):  # errors here cost the most
         kind = "Q5_K" if whole_blocks else "Q8_0"

@@ -21,7 +21,7 @@ Floats = NDArray[np.float32]
 class Linear:
     matrix: Matrix
     bias: Floats | None = None
-    adapters: dict[int, tuple[Matrix, Matrix]] = field(default_factory=dict)  # each adds B @ A for its own rows
+    adapters: dict[int, tuple[Matrix, Matrix]] = field(default_factory=dict)  # B @ A for an adapter's rows; 0: all
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,8 @@ ATTENTION = _record(
 )
 PICK = _record(
     "logprobs given bias_count bias_tokens bias_values repeated_count repeated "
-    "penalty_count penalty_tokens penalty_values allowed allowed_words top_k",
-    "repetition_penalty temperature top_p min_p draw",
+    "penalty_count penalty_tokens penalty_values allowed allowed_words top_k seed",
+    "repetition_penalty temperature top_p min_p",
 )
 # `rows` is 0 for logits that lie row by row, `row_stride` bytes apart.
 SAMPLE = _record("rows logits row_stride vocabulary picks tokens logprobs top_tokens top_logprobs top_stride")

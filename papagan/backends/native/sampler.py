@@ -54,11 +54,11 @@ class Sampler:
                 self._address(pick.allowed, np.uint32),
                 0 if pick.allowed is None else len(pick.allowed),
                 pick.top_k,
+                int(pick.draw * 2**53),
                 pick.repetition_penalty,
                 pick.temperature,
                 pick.top_p,
                 pick.min_p,
-                pick.draw,
             )
 
     def answer(self, picks: Sequence[Pick]) -> Picked:

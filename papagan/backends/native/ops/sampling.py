@@ -16,6 +16,7 @@ from papagan.backends.native.ops.machine import (
     floats,
     gather,
     helper,
+    i32,
     ints,
     largest_of,
     longs,
@@ -86,28 +87,37 @@ def _process(pick: Any, x: Any, size: int) -> None:
 
 
 @helper
-def _draw(address: int, count: int, least: Any, draw: Any) -> int:
-    """The first place where the running sum of the weights from `least` up reaches 1 - `draw` of their total."""
-    weights, total = floats(address), 0.0
-    for n in range(count):
-        weights[n] = weights[n] if weights[n] >= least else f32(0)
-        total += weights[n]
-    left, start = (1.0 - draw) * total, 0
-    while start + _RUN < count:
-        part = 0.0
-        for n in range(_RUN):
-            part += weights[start + n]
-        if part > 0 and part >= left:
-            break
-        left, start = left - part, start + _RUN
-    for n in range(start, count):
-        left -= weights[n]
-        if weights[n] > 0 and left <= 0:
-            return n
-    place = count - 1  # rounding left a sliver over
-    while weights[place] == 0:
-        place -= 1
-    return place
+def _uniform(seed: int, token: int) -> Any:
+    """In (0, 1), by two rounds of MurmurHash3's finaliser, each with half of `seed`."""
+    bits = token
+    for key in (seed, seed >> 32):
+        bits = (bits ^ key) & 0xFFFFFFFF
+        bits = (bits ^ bits >> 16) * 0x85EBCA6B & 0xFFFFFFFF
+        bits = (bits ^ bits >> 13) * 0xC2B2AE35 & 0xFFFFFFFF
+        bits ^= bits >> 16
+    return (f32(i32(bits >> 1)) + f32(0.5)) * f32(0.99999994 / 2**31)
+
+
+@helper
+def _race(address: int, count: int, ranks: int, least: Any, seed: int) -> int:
+    """Each token with a weight from `least` up arrives after an exponential time, at that rate; the first one wins.
+
+    That is the same distribution as a cumulative sum gives. But a small change to the weights seldom changes the
+    winner, so a draft model that has the same seed mostly draws the same token. `ranks` is the ids, unless it is 0.
+    """
+    weights, winner, soonest = floats(address), 0, f32(np.inf)
+    for run in range((count + _RUN - 1) // _RUN):
+        start, hopeful = run * _RUN, ranks != 0
+        for n in range(start, start + _RUN):  # the time is at least the uniform number, which spares most logarithms
+            hopeful |= _uniform(seed, n) < soonest * weights[n]
+        for n in range(start, min(count, start + _RUN) if hopeful else start):
+            token = longs(ranks)[n] if ranks else n
+            uniform = _uniform(seed, token)
+            if weights[n] >= least and uniform < soonest * weights[n]:
+                arrival = -math.log1p(-uniform) / weights[n]
+                if arrival < soonest:
+                    winner, soonest = token, arrival
+    return winner
 
 
 @helper
@@ -122,7 +132,7 @@ def _choose(pick: Any, logits: int, size: int, spare: int, ranks: int) -> int:
     if not limited:
         total = exponentiate(logits, spare, size, best, scale)
         if pick.top_p >= 1:
-            return _draw(spare, size, pick.min_p, pick.draw)
+            return _race(spare, size, 0, pick.min_p, pick.seed)
         count = min(size, 64)
     while True:  # sorting the whole vocabulary takes milliseconds, and the nucleus is nearly always small
         _likeliest(logits, size, count, ranks)
@@ -137,7 +147,7 @@ def _choose(pick: Any, logits: int, size: int, spare: int, ranks: int) -> int:
     kept, before, mass = 1, weights[0], pick.top_p * (held if limited else total)
     while kept < count and (pick.top_p >= 1 or before < mass):
         before, kept = before + weights[kept], kept + 1
-    return ids[_draw(spare, kept, pick.min_p, pick.draw)]
+    return _race(spare, kept, ranks, pick.min_p, pick.seed)
 
 
 @exact_helper
