@@ -69,6 +69,7 @@ class Catalog:
         self._settings = settings
         self.served: dict[str, Served] = {}  # empty until all are loaded
         self.loaded: list[Model | Encoder] = []
+        self.located = threading.Event()
         self.download: Download | None = None
         self.load_error: Exception | None = None
 
@@ -97,6 +98,7 @@ class Catalog:
             paths = [self._locate(source) for source in self._settings.models]
             encoders = list(map(is_encoder, paths))
             adapters = self._adapters(encoders)
+            self.located.set()
             for source, path, encoder in zip(self._settings.models, paths, encoders, strict=True):
                 if encoder:
                     self.loaded.append(_load_encoder(path, options))

@@ -15,6 +15,8 @@ from papagan_server.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_HEAD_START = 0.5  # seconds for which the loader has the interpreter to itself
+
 
 def run(settings: Settings, options: Options) -> None:
     """Returns after SIGTERM or Ctrl-C. Raises if a model does not load, or fails later."""
@@ -28,7 +30,8 @@ def run(settings: Settings, options: Options) -> None:
         sys.setswitchinterval(0.0005)  # a busy thread costs any other this much at each of its reads and writes
         threading.Thread(target=catalog.load, args=(options,), name="papagan-load", daemon=True).start()
         try:
-            # The web framework is imported only now, while the models' processes are already starting.
+            # The web framework is imported only now, while the first model's process is already starting.
+            catalog.located.wait(_HEAD_START)
             from papagan_server.server import Server
             from papagan_server.service import Service
 

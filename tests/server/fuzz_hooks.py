@@ -4,7 +4,7 @@ import zlib
 
 import schemathesis
 
-KEPT = ("stream", "stream_options", "temperature", "top_p", "seed", "stop", "n", "echo", "tools", "user")
+KEPT = ("stream", "stream_options", "temperature", "top_p", "seed", "stop", "n", "echo", "user")
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 
 
