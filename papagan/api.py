@@ -3,7 +3,9 @@
 import logging
 import queue
 import weakref
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import fields, replace
 from functools import partial
@@ -12,10 +14,11 @@ from typing import Any, Self, TypeVar
 
 from papagan.backends import build_scheduler
 from papagan.checkpoint.locate import locate
+from papagan.encoders import Encoder, is_encoder
 from papagan.engine.client import Engine
 from papagan.engine.constraint import Constraint
 from papagan.engine.request import Event, Request, Result
-from papagan.errors import IncompleteAnswer, KernelsFailed, PapaganError, RequestError
+from papagan.errors import EngineStopped, IncompleteAnswer, KernelsFailed, PapaganError, RequestError
 from papagan.formats.assets import Assets, read_assets
 from papagan.generation import Answer, AnswerEvent, ChatRequest, CompletionRequest, Generation, GenerationRequest
 from papagan.options import Options
@@ -78,7 +81,7 @@ class Model:
 
     def complete(self, prompt: str | Sequence[int], **settings: Any) -> str:
         """The text that follows `prompt`."""
-        request = _neutral_request(CompletionRequest, settings | {"prompts": [prompt]})
+        request = completion_request(prompt, **settings)
         return "".join(self._text(self.prepare(request), request))
 
     def score(self, text: str, context: str = "", *, adapter: str | None = None) -> float:
@@ -114,6 +117,28 @@ class Model:
             generation.read(index, result)
         return generation.answers
 
+    def submit(self, request: GenerationRequest) -> Future[list[Answer]]:
+        """As `generate`, without waiting."""
+        generation = self.prepare(request)
+        future: Future[list[Answer]] = Future()
+        future.set_running_or_notify_cancel()
+        results: defaultdict[int, Result] = defaultdict(Result)
+        ended: list[int] = []
+
+        def receive(event: Event) -> None:
+            results[event.id].add(event)
+            if event.finish == "error" and not future.done():
+                future.set_exception(self._error(event))
+            if event.finish:
+                ended.append(event.id)
+            if len(ended) == len(generation.requests) and not future.done():
+                for index, number in enumerate(sorted(ended)):
+                    generation.read(index, results[number])
+                future.set_result(generation.answers)
+
+        self.engine.submit(generation.requests, receive)
+        return future
+
     def prompt(self, request: ChatRequest) -> list[int]:
         return chat_turn(request, self.assets, request.messages).prompt
 
@@ -144,11 +169,16 @@ class Model:
             while unfinished:
                 event = inbox.get()
                 if event.finish == "error":
-                    raise RequestError(event.error or "", event.param) if event.param else PapaganError(event.error)
+                    raise self._error(event)
                 unfinished -= event.finish is not None
                 yield event.id - ids[0], event
         finally:
             self.engine.cancel(ids)
+
+    def _error(self, event: Event) -> PapaganError:
+        if event.param:
+            return RequestError(event.error or "", event.param)
+        return EngineStopped(event.error) if self.engine.stopped.is_set() else PapaganError(event.error)
 
     def _text(self, generation: Generation, request: GenerationRequest) -> Generator[str, None, None]:
         with closing(self.stream(generation)) as events:
@@ -156,9 +186,24 @@ class Model:
         check_whole(generation.answers[0], request)
 
 
-def load(model: str | Path, **options: Any) -> Model:
-    """Run `model`: a folder, a GGUF file, a hub id or an alias. `options` are the fields of `Options`."""
-    return Model(model, Options(**options))
+def load(model: str | Path, **options: Any) -> Any:
+    """Run `model`: a folder, a GGUF file, a hub id or an alias. `options` are the fields of `Options`.
+
+    It gives a `Model`, or an `Encoder` for an embedding model or a reranker.
+    """
+    unknown = options.keys() - {each.name for each in fields(Options)}
+    if unknown:
+        raise PapaganError(f"{min(unknown)} is not an option of load.")
+    return open_model(model, Options(**options))
+
+
+def open_model(model: str | Path, options: Options, *, own_process: bool = False) -> Model | Encoder:
+    path = locate(model)
+    if is_encoder(path):
+        return Encoder(path, options, process=own_process)
+    loaded = Model(path, options, own_process=own_process)
+    loaded.name = str(model)
+    return loaded
 
 
 def chat_request(messages: Messages, **settings: Any) -> ChatRequest:
@@ -173,6 +218,10 @@ def chat_request(messages: Messages, **settings: Any) -> ChatRequest:
     if "chat_template_kwargs" in settings:
         settings["template_kwargs"] = settings.pop("chat_template_kwargs")
     return _neutral_request(ChatRequest, settings | {"messages": as_messages(messages)})
+
+
+def completion_request(prompt: str | Sequence[int], **settings: Any) -> CompletionRequest:
+    return _neutral_request(CompletionRequest, settings | {"prompts": [prompt]})
 
 
 def check_whole(answer: Answer, request: GenerationRequest) -> None:
