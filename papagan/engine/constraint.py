@@ -15,8 +15,8 @@ MAX_LABELS = 1024
 MAX_PATTERN_CHARACTERS = 16_384  # all the distinct regular expressions together
 MAX_CASELESS_CLASSES = 32  # folding the case of one wide class takes 10 ms, which nothing can interrupt
 
-_CASELESS = re.compile(r"\(\?[a-zA-Z]*i")
-_CLASS = re.compile(r"\[|\\[pP]")
+_CASELESS = re.compile(r"\?[a-zA-Z]*i[a-zA-Z-]*[:)]")
+_CLASS = re.compile(r"\[|\\[pP]|&&|--|~~")  # each operation on classes makes another
 _LARK_CASELESS = re.compile(r"/[a-z]*i[a-z]*(?![\w/\"])")
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from papagan.engine.masks import Matcher
 
 NOT_FINITE = "The model's output is not a number. Its weights may be damaged, or need --dtype float32."
+_WORTH_A_MASK = 0.3  # the chance of a guess
 
 
 class Job:
@@ -64,11 +65,11 @@ class Job:
         return not self._processors and self.matcher is None
 
     def guess(self, least_chance: float) -> Guesses:
-        """What the constraint forces next, or else what the text so far suggests."""
+        """What the text so far suggests, and what the constraint forces."""
         most = min(LONGEST_DRAFT, self.last_length - len(self.tokens) - 1)
         if self.matcher is None:
             return self._lookup.guess(least_chance, most)
-        return [(mask.forced, 1.0) for mask in self.matcher.masks[:-1][:most] if mask.forced is not None]
+        return self.matcher.outlook.guesses[:most]
 
     def scoring_picks(self, row: int, start: int, end: int) -> list[Pick]:
         """For the prompt's tokens that are still to be scored, in a span from `start` to `end` that begins at `row`."""
@@ -99,7 +100,7 @@ class Job:
         for processor in self._processors:
             processor.apply(pick)
         if self.matcher is not None:
-            pick.allowed = self.matcher.masks[position + 1 - len(self.tokens)].allowed
+            pick.allowed = self.matcher.outlook.masks[position + 1 - len(self.tokens)]
         return pick
 
     def draft_picks(self, row: int, draft: Sequence[int]) -> list[Pick]:
@@ -130,24 +131,27 @@ class Job:
             count += 1
             if self.finish or count > len(draft) or token != draft[count - 1]:
                 break
-        event.tokens = taken = sampled[:count]
+        event.tokens = sampled[:count]
         if self.request.logprobs is not None:
             event.scores = self._scores(picked, first, count)
-        if self.finish is None:
-            if self.matcher is not None:  # only the matcher can tell whether the last token made the text whole
-                self.matcher.advance(taken)
-            elif len(self.tokens) >= self.last_length:
-                self.finish = "length"
+        # Only a matcher can tell whether the last token made its text whole.
+        if self.finish is None and self.matcher is None and len(self.tokens) >= self.last_length:
+            self.finish = "length"
         return self._with_text(event)
+
+    def advance_matcher(self, tokens: Sequence[int], *, drafting: bool) -> None:
+        assert self.matcher is not None
+        suggested = self._lookup.guess(_WORTH_A_MASK, LONGEST_DRAFT) if drafting else None
+        self.matcher.advance(list(tokens), suggested)
 
     def follow_matcher(self) -> Event | None:
         """Once the matcher is ready: the last event, if the answer ends here."""
         assert self.matcher is not None
         if self.matcher.grammar.error is not None:
             raise self.matcher.grammar.error
-        if self.matcher.masks and len(self.tokens) < self.last_length:
+        if self.matcher.outlook.masks and len(self.tokens) < self.last_length:
             return None
-        self.finish = "length" if self.matcher.masks else "stop"
+        self.finish = "length" if self.matcher.outlook.masks else "stop"
         return self._with_text(Event(self.id, cached_tokens=self.cached_tokens or 0))
 
     def _append(self, token: int) -> None:

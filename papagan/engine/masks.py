@@ -16,22 +16,26 @@ from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
 from papagan.engine.constraint import Constraint
+from papagan.engine.drafts import LONGEST_DRAFT, Guesses
 from papagan.engine.grammar import LIMITS, NAMES, cannot_enforce, grammar_text, grammar_vocabulary
 from papagan.errors import RequestError
 from papagan.tokenizer import Tokenizer
 
 # In seconds of a thread's own processor time, which a busy machine does not stretch.
 _SLOW_MASK = 0.01
+_LOOK_AHEAD = 0.0015
 BUDGET = 5.0  # for all the choices of a request together
 _BUDGET_PER_TOKEN = 0.005
 
-_LONGEST_FORCED = 12  # tokens
 _LONGEST_TOKEN = 32  # bytes; a mask with more tokens than this is taken to leave a choice
 
 
-class Mask(NamedTuple):
-    allowed: NDArray[np.uint32]
-    forced: int | None  # the only token allowed
+Mask = NDArray[np.uint32]
+
+
+class Outlook(NamedTuple):
+    masks: list[Mask]  # the next token's, then the one after each guess; none once the text is whole
+    guesses: Guesses
 
 
 class MaskThreads:
@@ -64,7 +68,7 @@ class Grammar:
 
     def __init__(self, constraint: Constraint, threads: MaskThreads) -> None:
         self.threads = threads
-        self.start: tuple[LLMatcher, list[Mask]] | None = None
+        self.start: tuple[LLMatcher, Outlook] | None = None
         self.error: Exception | None = None
         self.slow = False
         self.users = 0  # matchers that are open
@@ -77,26 +81,32 @@ class Grammar:
                 matcher = LLMatcher(self.threads.vocabulary, grammar_text(self._constraint), log_level=0, limits=LIMITS)
                 if matcher.is_error():
                     raise cannot_enforce(self._constraint, matcher.get_error())
-                self.start = matcher, self.masks_after(matcher, [])
+                self.start = matcher, self.outlook(matcher, [], [])
         except Exception as error:
             self.error = error
         self.threads.changed.set()
 
-    def masks_after(self, matcher: LLMatcher, tokens: list[int]) -> list[Mask]:
-        """The next token's mask, then those after each token that is forced. There are none once the text is whole."""
+    def outlook(self, matcher: LLMatcher, tokens: list[int], suggested: Guesses | None) -> Outlook:
+        """Take `tokens`, then look ahead along what is forced or `suggested`. With None, do not look ahead."""
         started = time.thread_time()
         matcher.consume_tokens(tokens)
         masks: list[Mask] = []
-        ahead = 0
+        guesses: Guesses = []
         while not matcher.is_stopped():
-            masks.append(self._narrowed(matcher.compute_bitmask()))
-            forced = masks[-1].forced
-            if forced is None or ahead == _LONGEST_FORCED or time.thread_time() - started > _SLOW_MASK:
+            mask, forced = self._narrowed(matcher.compute_bitmask())
+            masks.append(mask)
+            if suggested is None or len(guesses) == LONGEST_DRAFT or time.thread_time() - started > _LOOK_AHEAD:
                 break
-            matcher.consume_token(forced)
-            ahead += 1
-        if ahead:
-            matcher.rollback(ahead)
+            token, chance = suggested[len(guesses)] if len(guesses) < len(suggested) else (None, 0.0)
+            if forced is not None:
+                suggested = suggested if token == forced else []
+                token, chance = forced, guesses[-1][1] if guesses else 1.0
+            if token is None or not int(mask[token // 32]) >> token % 32 & 1:
+                break
+            matcher.consume_token(token)
+            guesses.append((token, chance))
+        if guesses:
+            matcher.rollback(len(guesses))
         name = NAMES[self._constraint.kind]
         if matcher.is_error():
             raise RequestError(f"The {name} could not be followed: {matcher.get_error()[:500]}", "constraint")
@@ -105,26 +115,27 @@ class Grammar:
         self._budget += _BUDGET_PER_TOKEN * len(tokens) - spent
         if self._budget < 0:
             raise RequestError(f"The {name} takes too long to follow. Simplify it.", "constraint")
-        return masks
+        return Outlook(masks, guesses[: max(0, len(masks) - 1)])
 
-    def _narrowed(self, bits: bytes) -> Mask:
-        """Where all the allowed tokens begin the same text, only the longest stays, so fixed text takes few steps."""
+    def _narrowed(self, bits: bytes) -> tuple[Mask, int | None]:
+        """Where all the allowed tokens begin the same text, only the longest stays, so fixed text takes few steps.
+
+        Gives the mask, and the token if only one is left.
+        """
         allowed = np.frombuffer(bits, np.uint32).copy()
-        if np.count_nonzero(allowed) > _LONGEST_TOKEN:
-            return Mask(allowed, None)
+        if not 0 < np.count_nonzero(allowed) <= _LONGEST_TOKEN:
+            return allowed, None
         token_bytes = self.threads.tokenizer.token_bytes
         words = np.flatnonzero(allowed)
         places = np.flatnonzero(np.unpackbits(allowed[words].view(np.uint8), bitorder="little"))
         tokens = (words[places // 32] * 32 + places % 32).tolist()
         # Among equals the highest id wins: a byte's fallback token comes before the piece that spells it.
-        longest = max(reversed(tokens), key=lambda token: len(token_bytes[token]), default=None)
-        if longest is None:
-            return Mask(allowed, None)
+        longest = max(reversed(tokens), key=lambda token: len(token_bytes[token]))
         if not all(token_bytes[token] and token_bytes[longest].startswith(token_bytes[token]) for token in tokens):
-            return Mask(allowed, None)
+            return allowed, None
         allowed[:] = 0
         allowed[longest // 32] = 1 << longest % 32
-        return Mask(allowed, longest)
+        return allowed, longest
 
 
 class Matcher:
@@ -133,7 +144,7 @@ class Matcher:
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
         self._matcher: LLMatcher | None = None  # copied only when the sequence has begun
-        self._masks: list[Mask] | None = None
+        self._outlook: Outlook | None = None
         self._working = False
         self._closed = False
         grammar.users += 1
@@ -145,30 +156,30 @@ class Matcher:
         return self.grammar.error is not None or (self.grammar.start is not None and not self._working)
 
     @property
-    def masks(self) -> list[Mask]:
-        """Once ready; see `Grammar.masks_after`."""
+    def outlook(self) -> Outlook:
+        """Once ready."""
         assert self.grammar.start is not None
-        return self.grammar.start[1] if self._masks is None else self._masks
+        return self.grammar.start[1] if self._outlook is None else self._outlook
 
-    def advance(self, tokens: list[int]) -> None:
+    def advance(self, tokens: list[int], suggested: Guesses | None) -> None:
         self._working = True
-        self.grammar.threads.fast.submit(self._advance, tokens, False)
+        self.grammar.threads.fast.submit(self._advance, tokens, suggested, False)
 
     def close(self) -> None:
         """Work that has not begun is dropped."""
         self._closed = True
         self.grammar.users -= 1
 
-    def _advance(self, tokens: list[int], on_slow_thread: bool) -> None:
+    def _advance(self, tokens: list[int], suggested: Guesses | None, on_slow_thread: bool) -> None:
         grammar = self.grammar
         if self._closed or grammar.error is not None or grammar.start is None:
             return
         if grammar.slow and not on_slow_thread:
-            grammar.threads.slow.submit(self._advance, tokens, True)
+            grammar.threads.slow.submit(self._advance, tokens, suggested, True)
             return
         try:
             self._matcher = self._matcher or grammar.start[0].deep_copy()
-            self._masks = grammar.masks_after(self._matcher, tokens)
+            self._outlook = grammar.outlook(self._matcher, tokens, suggested)
         except Exception as error:
             grammar.error = error
         self._working = False

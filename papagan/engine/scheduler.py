@@ -241,7 +241,8 @@ class Scheduler:
             slot.length = work.end
             return
         first = work.first_pick + work.scored
-        self._events.append(job.advance(tokens[first : first + work.sampled], work.draft, picked, first))
+        event = job.advance(tokens[first : first + work.sampled], work.draft, picked, first)
+        self._events.append(event)
         slot.length = max(work.end, len(job.tokens) - 1)
         if job.finish:
             self._remove(job)
@@ -249,6 +250,8 @@ class Scheduler:
         if slot.length < work.end + len(work.draft):
             self._slots.roll_back(slot)
         if job.matcher is not None:
+            drafting = self._speculation is not None and self._speculation.pays(len(self._running))
+            job.advance_matcher(event.tokens, drafting=drafting)
             self._masking.add(job)
 
     def _remove(self, job: Job, *, keep: bool = True) -> None:

@@ -19,6 +19,10 @@ class Speculation:
         self._tuner = DraftTuner(self._cost)
         self._timed: tuple[Work, float, bool] | None = None  # the step under way, its start, and if the model drafted
 
+    def pays(self, rows: int) -> bool:
+        """Whether any guess could speed up a step of this many tokens."""
+        return least_chance(self._cost, rows, rows) <= _HOPELESS
+
     def promising(self, works: list[Work]) -> bool:
         """Whether all of these jobs are likely to have a draft for their next step."""
         chance = max(_WORTH_WAITING, least_chance(self._cost, len(works), len(works)))
@@ -27,9 +31,9 @@ class Speculation:
     def add_drafts(self, works: list[Work], rows: int, room: int) -> None:
         """The step has `rows` tokens, and `room` for more."""
         self._timed = None
-        chance = least_chance(self._cost, rows, rows)
-        if chance > _HOPELESS:
+        if not self.pays(rows):
             return
+        chance = least_chance(self._cost, rows, rows)
         sampling = [work for work in works if work.reaches_end and work.job.generates]
         guesses = [work.job.guess(chance) for work in sampling]
         lengths = draft_lengths(guesses, self._cost, rows, room) if any(guesses) else [0] * len(guesses)

@@ -166,26 +166,28 @@ def test_an_answer_that_is_whole_with_its_last_token_is_not_cut_off(model):
     assert endings == ["length", "stop"]
 
 
-def test_forced_tokens_are_checked_together(schedule):
-    request = Request([100], Sampling(seed=0), constraint=Constraint.json(SCHEMA))
+@pytest.mark.parametrize("constraint", [Constraint.json(SCHEMA), Constraint.regex("[^c]{70}[0-9]{3}")])
+def test_forced_and_repeated_tokens_are_checked_together(schedule, constraint, monkeypatch):
+    monkeypatch.setattr(masks, "_LOOK_AHEAD", 1)
+    request = Request([100], Sampling(temperature=0.5, seed=0), constraint=constraint)
     plain, drafting = FakeBackend(), FakeBackend(drafts=True, cost=StepCost(8, 0.03, 0.12))
     assert drain(schedule(plain), [request]) == drain(schedule(drafting), [request])
-    assert len(drafting.steps) < 0.6 * len(plain.steps)
+    assert len(drafting.steps) < 0.7 * len(plain.steps)
 
 
 def test_choices_share_one_grammar_and_a_stuck_mask_holds_up_no_one_else(schedule, monkeypatch):
-    gate, compiled, masks_after = threading.Event(), [], masks.Grammar.masks_after
+    gate, compiled, outlook = threading.Event(), [], masks.Grammar.outlook
 
-    def stuck(grammar, matcher, tokens):
+    def stuck(grammar, matcher, tokens, suggested):
         if not tokens:
             compiled.append(grammar)
         if grammar is compiled[0] and tokens:
             gate.wait(60)
-        found = masks_after(grammar, matcher, tokens)
+        found = outlook(grammar, matcher, tokens, suggested)
         grammar.slow = grammar is compiled[0]
         return found
 
-    monkeypatch.setattr(masks.Grammar, "masks_after", stuck)
+    monkeypatch.setattr(masks.Grammar, "outlook", stuck)
     scheduler, results = schedule(FakeBackend(sequences=8)), defaultdict(Result)
     request = Request([100], max_tokens=9, constraint=Constraint.regex("[0-9]{9}"))
 

@@ -1,6 +1,5 @@
 """Logits processors and stop strings."""
 
-
 import pytest
 import torch
 import transformers as hf

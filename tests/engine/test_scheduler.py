@@ -2,14 +2,19 @@
 
 import random
 from collections import defaultdict
+from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
+from papagan.engine import speculation
 from papagan.engine.backend import StepCost
+from papagan.engine.constraint import Constraint
 from papagan.engine.request import Request, Result
 from papagan.sampling import Sampling
-from tests.engine.fake import CONTEXT, FakeBackend, drain, logits_after
+from tests.engine.fake import CONTEXT, VOCAB, FakeBackend, drain, logits_after
 
 GREEDY = Sampling(temperature=0)
 
@@ -29,6 +34,7 @@ def random_request(rng, stems):
         max_tokens=rng.choice([0, 1, 5, 30, None]),
         logprobs=rng.choice([None, 2]),
         score_from=rng.choice([None, None, rng.randint(1, len(prompt))]),
+        constraint=rng.choice([None, None, None, Constraint.regex("[R-V]{6}=1234[R-V]{9,}")]),
         adapter=rng.choice([None, None, "a"]),
         owner=rng.choice([None, None, "x", "y"]),
     )
@@ -167,6 +173,44 @@ def test_drafts_stop_when_they_miss(schedule):
     noise = Sampling(seed=0, temperature=100, top_k=3, logit_bias={100: 90, 101: 90, 102: 90})
     drain(schedule(backend), [Request([100], noise, ignore_eos=True)])
     assert backend.computed < 1.15 * CONTEXT
+
+
+class DraftingBackend(FakeBackend):
+    """Its copy of the model is right nine times in ten. Time passes only as its costs say."""
+
+    def __init__(self, token_seconds, monkeypatch):
+        super().__init__(drafts=True, cost=StepCost(8, 0.03, 0.12))
+        self.now, self.token_seconds, self.random = 0.0, token_seconds, random.Random(0)
+        monkeypatch.setattr(speculation, "time", SimpleNamespace(perf_counter=lambda: self.now))
+
+    def logits(self, held, adapter):
+        return np.random.default_rng([token for token, _ in held]).normal(0, 3, VOCAB).astype(np.float32)
+
+    def step(self, spans, picks):
+        self.now += self.limits.cost.of(sum(len(span.tokens) for span in spans))
+        return super().step(spans, picks)
+
+    def draft(self, span, picks):
+        guesses = []
+        for pick in picks:
+            token = int(super().step([span], [pick]).tokens[0])
+            guesses.append(token if self.random.random() < 0.9 else 5)
+            span = span._replace(start=span.end, tokens=guesses[-1:])
+        self.lengths[span.slot] -= len(picks)
+        self.now += self.token_seconds * len(picks)
+        return guesses
+
+
+@pytest.mark.parametrize(("token_seconds", "most_seconds"), [(0.25, 0.65), (1.2, 1.08)])
+def test_a_draft_model_is_used_only_while_it_pays_and_changes_no_sample(
+    schedule, monkeypatch, token_seconds, most_seconds
+):
+    request = Request([100], Sampling(seed=3, presence_penalty=0.1), ignore_eos=True, logprobs=1)
+    plain = DraftingBackend(0, monkeypatch)
+    plain.limits = replace(plain.limits, drafts=False)
+    backend = DraftingBackend(token_seconds, monkeypatch)
+    assert drain(schedule(backend), [request]) == drain(schedule(plain), [request])
+    assert backend.now < most_seconds * plain.now
 
 
 def test_plain_decoding_runs_a_step_ahead(schedule):
