@@ -18,19 +18,20 @@ SAMPLINGS = {"Greedy": {}, "Temperature 0.7, top-k 40": {"temperature": 0.7, "to
 
 class NoModel:
     def __init__(self, path: Path, options: object, assets: Any) -> None:
-        import torch
+        import numpy as np
 
+        from papagan.backends.native.sampler import ArraySampler
         from papagan.engine.backend import Limits
 
-        torch.set_num_threads(1)
         self.pages, self.limits = PageTable(4, 256, 2048), Limits(4, 256, 0)
         self.info = EngineInfo("none", "cpu", "float32", "none", 0, 0, assets.tokenizer.vocab_size, 2048, 1, 4096)
         self.fork, self.truncate, self.close = self.pages.share, self.pages.truncate, lambda: None
-        self._logits = torch.randn(1, self.info.vocab_size, generator=torch.Generator().manual_seed(0))
+        self._logits = np.random.default_rng(0).standard_normal((1, self.info.vocab_size), np.float32)
+        self._sampler = ArraySampler(1, self.info.vocab_size)
 
-    def step(self, spans: object, tokens: None = None) -> object:
+    def step(self, spans: object, picks: Any) -> object:
         self.pages.copies.clear()
-        return self._logits
+        return self._sampler.sample(self._logits[: len(picks)], picks)
 
 
 def run(model: Path, runs: int) -> str:

@@ -10,11 +10,10 @@ from contextlib import closing
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from papagan.backends import build_scheduler
 from papagan.checkpoint.locate import locate
-from papagan.encoders import Encoder, is_encoder
 from papagan.engine.client import Engine
 from papagan.engine.constraint import Constraint
 from papagan.engine.request import Event, Request, Result
@@ -27,6 +26,9 @@ from papagan.sampling import Sampling
 from papagan.text.messages import Message, as_messages, as_tools
 from papagan.text.parser import Text
 from papagan.tokenizer import common_prefix
+
+if TYPE_CHECKING:
+    from papagan.encoders import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -197,7 +199,9 @@ def load(model: str | Path, **options: Any) -> Any:
     return open_model(model, Options(**options))
 
 
-def open_model(model: str | Path, options: Options, *, own_process: bool = False) -> Model | Encoder:
+def open_model(model: str | Path, options: Options, *, own_process: bool = False) -> "Model | Encoder":
+    from papagan.encoders import Encoder, is_encoder  # NumPy, which a server's HTTP process can do without
+
     path = locate(model)
     if is_encoder(path):
         return Encoder(path, options, process=own_process)
