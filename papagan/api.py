@@ -250,7 +250,8 @@ def _neutral_request(kind: type[R], settings: Mapping[str, Any]) -> R:
     unknown = given.keys() - ({each.name for each in fields(kind)} - {"sampling", "n"})
     if unknown:
         raise RequestError(f"{min(unknown)} is not a setting of this method.", min(unknown))
-    return kind(sampling=sampling, **{"owner": None} | given)
+    given.setdefault("owner", None)
+    return kind(sampling=sampling, **given)
 
 
 def _start(path: Path, options: Options, own_process: bool) -> tuple[Engine, Assets]:

@@ -1,7 +1,9 @@
 """The Python API, and through it the neutral path that the server shares."""
 
 import json
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -133,3 +135,11 @@ def test_a_schema_applies_after_the_reasoning(thinker):
     assert answer.reasoning and 0 < answer.usage.reasoning < answer.usage.generated
     labelled = thinker.respond("Selam", choices=["evet", "hayır"], logprobs=True, max_tokens=4)
     assert sum(labelled.probabilities.values()) == pytest.approx(1)
+
+
+def test_the_manuals_examples_run(capsys):
+    manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text("utf-8")
+    for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        if 'load("mini")' in code:
+            exec(code, {})
+    assert re.search(r'tool_calls hava \{"il": "(İzmir|Van)"\}\nUsage\(.*\n\{\'olumlu\': ', capsys.readouterr().out)

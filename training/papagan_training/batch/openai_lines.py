@@ -157,7 +157,8 @@ class OpenAiLines:
             alternatives = settings.pop("top_logprobs")
             settings["logprobs"] = alternatives if settings["logprobs"] else None
             return replace(chat_request(**self._defaults | settings), n=n)
-        return replace(completion_request(**{"max_tokens": _COMPLETION_TOKENS} | self._defaults | settings), n=n)
+        settings = {"max_tokens": _COMPLETION_TOKENS} | self._defaults | settings
+        return replace(completion_request(**settings), n=n)
 
     def _generate(self, model: Model, request: GenerationRequest) -> Started:
         is_chat = isinstance(request, ChatRequest)
