@@ -1,6 +1,6 @@
 """What `papagan tokenizer extend` saves in tokens, and bits per character before and after a short run.
 
-    python bench/tokenizer_extend.py DATA [--model HuggingFaceTB/SmolLM2-135M] [--add 5000] [--steps 25]
+    python bench/tokenizer_extend.py DATA [--model HuggingFaceTB/SmolLM2-135M] [--add 5000] [--steps 30]
 
 DATA holds tr-text/ and langid/. The Turkish that is scored, as in bench/tokenizer.py, is never trained on.
 """
@@ -16,7 +16,7 @@ from tokenizer import LEFT_OUT, PAPAGAN, UNSEEN, measure
 from papagan_training.common.sources import read_texts
 
 SCORED_CHARACTERS = 8000  # of each source
-RUN = ("context=256", "batch_tokens=1024", "optimizer.name=adamw", "optimizer.lr=1e-3", "schedule.warmup=0.1")
+RUN = ("context=256", "batch_tokens=1024", "optimizer.name=adamw", "optimizer.lr=3e-4", "schedule.warmup=0.1")
 
 
 def papagan(*arguments):
@@ -34,7 +34,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--add", type=int, default=5000)
-    parser.add_argument("--steps", type=int, default=25)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--keep", type=Path, help="a folder for the models")
     options = parser.parse_args()
     files = sorted((options.data / "tr-text").iterdir())

@@ -33,8 +33,8 @@ def fit_history(
         return len(prompt(older)) > budget
 
     everything = len(starts) - 1
-    # A token has a few characters, so a short history very likely fits and is encoded only once.
-    if sum(len(message.content) for message in messages) < 4 * context and not too_long(everything):
+    # A token has a few characters, and a turn adds a few tokens, so a short history very likely fits.
+    if sum(len(message.content) + 8 for message in messages) < 4 * context and not too_long(everything):
         return kept(everything), prompt(everything)
     # Doubling from the newest turn keeps the work near the context's size, however long the history is.
     bound = 1

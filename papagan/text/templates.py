@@ -18,6 +18,7 @@ from papagan.tokenizer.base import Markers
 
 USER_ID = 17
 ASSISTANT_ID = 18
+MOST_MESSAGES = 10_000  # templates can take time that grows with the square of their number
 _CONTINUE = "PapaganContinuesHere "
 
 Kwargs = Mapping[str, Any] | None
@@ -37,7 +38,9 @@ def template_from_source(
     source: str, tokenizer: Tokenizer, end_ids: Iterable[int] = (), tool_source: str | None = None
 ) -> "ChatTemplate":
     if source.startswith(PapaganTemplate.SIGNATURE):
-        return PapaganTemplate(tokenizer, tools=tool_prompt.SIGNATURE in source)
+        ours = PapaganTemplate(tokenizer, tools=tool_prompt.SIGNATURE in source)
+        if source.strip() in (PapaganTemplate.SIGNATURE, ours.source):  # and not a copy that someone has edited
+            return ours
     return ChatTemplate(source, tokenizer, end_ids, tool_source)
 
 
@@ -58,7 +61,7 @@ class ChatTemplate:
         self._model_ends = {*end_ids, tokenizer.eos_id} - {None}
         # The tokenizer finds added tokens in any text, so those that the template uses need care when they are typed.
         named = tokenizer.special_tokens.values()
-        used = (piece for piece in tokenizer.added if piece in named or piece in source)
+        used = (piece for piece in tokenizer.added if piece in named or _can_spell(source, piece))
         self._added = Markers({piece: tokenizer.added[piece] for piece in used if self._is_marker(piece)})
         self._markers = Markers(tokenizer.control | self._added.ids)
         self._typed_added = re.compile(f"(?={self._added.pattern.pattern})")
@@ -168,21 +171,23 @@ class ChatTemplate:
     def render(self, messages: Sequence[Message], tools: Sequence[Tool], kwargs: Kwargs, ask: bool) -> str:
         """The conversation as text for `encode`, with typed markers hidden. `ask` adds the generation prompt."""
         check_kwargs(kwargs or {})
+        if len(messages) > MOST_MESSAGES:
+            raise RequestError(f"A conversation has {MOST_MESSAGES:,} messages at most.", "messages")
         has_calls = any(message.tool_calls for message in messages)
         fields = (self.dialect.call_fields if has_calls else None) or CallFields()
-        variables = {"documents": None, **(kwargs or {}), "tools": tool_dicts(tools), "add_generation_prompt": ask}
-        variables["messages"] = fields.dicts(self.dialect.arrange(messages))
         try:
-            variables = self._guard.hide_all(variables)
+            variables = self._guard.hide_all({"documents": None, **(kwargs or {}), "tools": tool_dicts(tools)})
+            variables["messages"] = [self._hide(message) for message in fields.dicts(self.dialect.arrange(messages))]
         except RecursionError:
             raise RequestError("The tools, calls or template arguments are nested too deeply.", "messages") from None
-        for message in variables["messages"]:
-            message["role"] = self._guard.reveal(message["role"])
-            # What the model wrote as markers, it reads as markers.
-            if message["role"] == "assistant" and message["content"]:
-                for marker in self._answer_markers:
-                    message["content"] = message["content"].replace(self._guard.hide(marker), marker)
-        return self._sandbox.render(variables)
+        return self._sandbox.render(variables | {"add_generation_prompt": ask})
+
+    def _hide(self, message: dict[str, Any]) -> dict[str, Any]:
+        hidden = {key: value if key == "role" else self._guard.hide_all(value) for key, value in message.items()}
+        if message["role"] == "assistant" and message["content"]:
+            for marker in self._answer_markers:  # what the model wrote as markers, it reads as markers
+                hidden["content"] = hidden["content"].replace(self._guard.hide(marker), marker)
+        return hidden
 
     def render_open(self, messages: Sequence[Message], tools: Sequence[Tool], kwargs: Kwargs) -> str:
         """As `render`, up to the end of the last message's text."""
@@ -259,6 +264,11 @@ class ChatTemplate:
 
 
 JinjaTemplate = ChatTemplate
+
+
+def _can_spell(source: str, piece: str) -> bool:
+    """A template may put a marker together around a message's role."""
+    return all(part in source for part in re.split("(?i)system|user|assistant|tool", piece))
 
 
 class PapaganTemplate(ChatTemplate):
