@@ -89,4 +89,18 @@ def data(tmp_path_factory):
                 info = {"subject": "Biology" if key < "C" else "History", "language": "Turkish"}
                 row = {"question": {"stem": next(text), "choices": choices}, "answerKey": key, "info": info}
                 print(json.dumps(row), file=file)
+    with write("tr-eval/xquad.tr.json.xz") as file:
+        questions = [{"question": next(text), "answers": [{"text": "ev", "answer_start": 0}]} for _ in range(2)]
+        articles = [{"paragraphs": [{"context": next(text), "qas": questions} for _ in range(2)]} for _ in range(2)]
+        json.dump({"data": articles, "version": "1.1"}, file, indent=2)
+    for language in ("tur_Latn", "azj_Latn"):
+        with write(f"tr-eval/belebele/{language}.jsonl") as file:
+            for _ in range(8):
+                row = {name: next(text) for name in ("flores_passage", "question", *(f"mc_answer{n}" for n in "1234"))}
+                print(json.dumps(row | {"correct_answer_num": rng.choice("1234")}), file=file)
+    for name in ("test/TurkishMMLU_{}", "dev/TurkishMMLU_{}"):
+        for subject in ("Biology", "Religion and Ethics"):
+            with write(f"tr-eval/TurkishMMLU/{name.format(subject)}.json") as file:
+                rows = [{"question": f"{next(text)} ", "choices": [next(text) for _ in range(5)]} for _ in range(4)]
+                json.dump([row | {"answer": rng.choice("ABCDE")} for row in rows], file, indent=4)
     return root

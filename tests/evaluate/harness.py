@@ -3,9 +3,12 @@
 The authors' files are put into the hub's layouts here, without our readers. Prompts are the harness's own.
 """
 
+import atexit
 import csv
 import json
 import lzma
+import shutil
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -35,6 +38,26 @@ def hub_splits(data, task):
     if family == "xcopa":
         files = {"test": data / "tr-eval/xcopa/test.tr.jsonl", "validation": data / "tr-eval/xcopa/val.tr.jsonl"}
         return {split: list(map(json.loads, path.read_bytes().splitlines())) for split, path in files.items()}
+    if family == "belebele":
+        return {"test": list(map(json.loads, (data / "tr-eval/belebele/tur_Latn.jsonl").read_bytes().splitlines()))}
+    if family == "turkishmmlu":
+        file = f"TurkishMMLU_{name.replace('_', ' ').title().replace('And', 'and')}.json"
+        return {
+            split: json.loads((data / "tr-eval/TurkishMMLU" / split / file).read_bytes()) for split in ("test", "dev")
+        }
+    if family == "xquad":
+        articles = json.loads(lzma.decompress((data / "tr-eval/xquad.tr.json.xz").read_bytes()))["data"]
+        rows = [
+            {
+                "context": part["context"],
+                "question": each["question"],
+                "answers": {"text": [each["answers"][0]["text"]]},
+            }
+            for article in articles
+            for part in article["paragraphs"]
+            for each in part["qas"]
+        ]
+        return {"validation": rows}
     if family == "turblimp":
         path = data / f"tr-eval/turblimp/augmented_{name.replace('subject_', 'subject_verb_')}.csv"
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -49,12 +72,22 @@ def hub_splits(data, task):
     return splits
 
 
+def _only(folder, *names):
+    copy = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, copy)
+    for name in names:
+        shutil.copy(folder / name, copy)
+    return copy
+
+
 def load_task(name, splits, shots):
     import datasets
     import lm_eval.tasks
     from lm_eval.tasks import TaskManager
 
     folder = Path(lm_eval.tasks.__file__).parent / name.partition("_")[0]
+    if name.startswith("belebele"):  # Indexing all 122 languages would take seconds.
+        folder = _only(folder, f"{name}.yaml", "_default_template_yaml")
     local = datasets.DatasetDict({split: datasets.Dataset.from_list(rows) for split, rows in splits.items()})
     # KoBEST's tasks would fetch their F1 metric from the network. Only the scores of choices are compared.
     with mock.patch("datasets.load_dataset", return_value=local), mock.patch("evaluate.load"):

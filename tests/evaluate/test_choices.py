@@ -1,5 +1,9 @@
+from pathlib import Path
+
+import jinja2
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,15 +32,25 @@ def harness_model(folder):
 @pytest.mark.parametrize(
     ("name", "shots"),
     [("xcopa_tr", 0), ("xcopa_tr", 5), ("turblimp_binding", 0)]
+    + [(name, shots) for name in ("belebele_tur_Latn", "turkishmmlu_biology") for shots in (0, 2)]
     + [(f"kobest_{name}", shots) for name in harness.KOBEST for shots in (0, 3)],
 )
 def test_every_score_equals_lm_evals(model, harness_model, data, name, shots):
     theirs = harness.score(harness_model, harness.load_task(name, harness.hub_splits(data, name), shots), None)
     task = name if name.startswith("kobest") else name.partition("_")[0]
     [ours] = build_tasks(EvalSettings(models=["-"], tasks=[task], data=[str(data)], shots=[shots]))
-    items = [item for item in run(ours, model).items if item["group"] in ("", "binding")]
+    items = [item for item in run(ours, model).items if item["group"] in ("", "binding", "Biology")]
     np.testing.assert_allclose([item["logprobs"] for item in items], theirs, atol=2e-3)
     assert [item["chosen"] for item in items] == np.argmax(theirs, axis=1).tolist()
+
+
+def test_xquads_prompts_are_lm_evals(data):
+    """From its task file: the task itself imports a module that transformers 5 no longer has."""
+    file = Path(pytest.importorskip("lm_eval").__file__).parent / "tasks/xquad/xquad_tr.yaml"
+    template = jinja2.Template(yaml.safe_load(file.read_bytes())["doc_to_text"])
+    [ours] = build_tasks(EvalSettings(models=["-"], tasks=["XQuAD-tr"], data=[str(data)]))
+    rows = harness.hub_splits(data, "xquad_tr")["validation"]
+    assert [(each.text, each.accepted) for each in ours.questions] == [(template.render(row), ("ev",)) for row in rows]
 
 
 def test_a_tie_is_a_guess_and_typed_markers_are_text(model):

@@ -36,6 +36,13 @@ def hub(data):
             ("juletxara/turblimp", n): harness.hub_splits(data, f"turblimp_{n}")
             for n in ("binding", "subject_agreement")
         },
+        **{
+            ("AYueksel/TurkishMMLU", n): harness.hub_splits(data, f"turkishmmlu_{n.lower()}")
+            for n in ("Biology", "Religion_and_Ethics")
+        },
+        ("google/xquad", "xquad.tr"): harness.hub_splits(data, "xquad_tr"),
+        ("google/xquad", "xquad.de"): {"validation": [{"question": "Wer?"}]},
+        ("facebook/belebele", "tur_Latn"): harness.hub_splits(data, "belebele_tur_Latn"),
         ("cambridgeltl/xcopa", "tr"): harness.hub_splits(data, "xcopa_tr"),
         ("cambridgeltl/xcopa", "et"): {"test": [{"premise": "Tere."}]},
         ("mhardalov/exams", "multilingual"): hub_exams(data),
@@ -61,18 +68,19 @@ def test_a_copy_of_the_hubs_files_gives_the_same_items_as_the_authors(data, hub,
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_without_data_the_hub_is_asked(data, hub, monkeypatch, name):
     def load_dataset(repo, config, split, **_):
-        assert repo != "juletxara/turblimp" or config in PHENOMENA
-        rows = hub.get((repo, config), hub["juletxara/turblimp", "binding"])[split]
+        assert (repo, config) in hub or config in benchmark.subjects
+        rows = hub.get((repo, config), next(splits for key, splits in hub.items() if key[0] == repo))[split]
         return datasets.Dataset.from_list(rows).to_iterable_dataset()
 
     monkeypatch.setattr("datasets.load_dataset", load_dataset)
     benchmark, local = BENCHMARKS[name], Data([str(data)])
-    assert [
-        item
-        for item in Data([]).items(benchmark)
-        if name != "turblimp" or item.group in ("binding", "subject_agreement")
-    ] == local.items(benchmark)
-    assert not benchmark.example_split or Data([]).examples(benchmark) == local.examples(benchmark)
+    subjects = {item.group for item in local.items(benchmark)}
+
+    def at_hand(items):
+        return [item for item in items if item.group in subjects]
+
+    assert at_hand(Data([]).items(benchmark)) == local.items(benchmark)
+    assert not benchmark.example_split or at_hand(Data([]).examples(benchmark)) == local.examples(benchmark)
 
 
 def test_data_may_be_the_folder_or_a_file_under_any_name(data, tmp_path):
@@ -109,9 +117,9 @@ def test_faults_are_named(data, tmp_path, caplog):
 
 def test_the_real_files_have_their_published_sizes(shared_data):
     real = Data([str(shared_data)])
-    sizes = {name: len(real.items(benchmark)) for name, benchmark in BENCHMARKS.items()}
+    sizes = {name: len(real.items(BENCHMARKS[name])) for name in BENCHMARKS.keys() - {"belebele", "turkishmmlu"}}
     kobest = {"boolq": 1404, "copa": 1000, "hellaswag": 500, "sentineg": 397, "wic": 1260}
-    turkish = {"turblimp": 16_000, "xcopa": 500, "xcopa-turkish-case": 500, "exams": 977}
+    turkish = {"turblimp": 16_000, "xcopa": 500, "xcopa-turkish-case": 500, "exams": 977, "xquad": 1190}
     assert sizes == turkish | {f"kobest-{name}": size for name, size in kobest.items()}
     assert {item.group for item in real.items(TURBLIMP, 1)} == set(PHENOMENA)
     for name in kobest:

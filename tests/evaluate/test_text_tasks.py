@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 import papagan
 from papagan_training.common.text import words
 from papagan_training.evaluate.answers import gives_answer
-from papagan_training.evaluate.card import CardTask, Question, load_passages, load_questions, repetition
+from papagan_training.evaluate.card import CardTask, load_passages, load_questions
+from papagan_training.evaluate.generated import coherence, repetition
 from papagan_training.evaluate.perplexity import PerplexityTask, windows
+from papagan_training.evaluate.questions import Question
 from tests import tiny
 
 
@@ -76,6 +78,7 @@ def test_right_answers_count_as_turkish_writes_them(reply, answer):
         ("8.000", "8"),
         ("8 bin", "8"),
         ("7,5", "7"),
+        ("-7 derece", "7"),
         ("yirmi yedi", "yedi"),
         ("sekiz yüzdür", "sekiz"),
         ("Yaşar geldi, Kemal gitti", "Yaşar Kemal"),
@@ -89,8 +92,8 @@ def test_look_alikes_do_not_count(reply, answer):
 def test_the_questions_are_many_balanced_and_not_answered_by_an_echo():
     questions = load_questions()
     categories = ("geography", "history", "science", "culture", "technology", "language")
-    assert Counter(question.category for question in questions) == dict.fromkeys(categories, 36)
-    assert tuple(question.category for question in questions[:6]) == categories
+    assert Counter(question.group for question in questions) == dict.fromkeys(categories, 36)
+    assert tuple(question.group for question in questions[:6]) == categories
     for question in questions:
         assert not gives_answer(f"Soru: {question.text} Cevap: Bilmiyorum.", question.accepted), question
         assert all(gives_answer(f"Yanıt: {answer}.", question.accepted) for answer in question.accepted)
@@ -103,6 +106,19 @@ def test_repetition_is_the_share_of_repeated_four_grams():
     assert repetition("çok kısa") is None
 
 
+def test_coherence_tells_prose_from_drift_loops_and_stock_text():
+    openings, *rest = zip(*load_passages(), strict=True)
+
+    def score(texts):
+        return sum(coherence(openings, list(map(" ".join, texts)))) / len(openings)
+
+    drifting = [[rest[n][(number + n + 1) % len(openings)] for n in range(4)] for number in range(len(openings))]
+    assert score(zip(*rest, strict=True)) > 0.7
+    assert score(drifting) == pytest.approx(0.5, abs=0.07)
+    assert score([opening] * 20 for opening in openings) == 0.5
+    assert score([load_passages()[0][1:]] * len(openings)) == pytest.approx(0.5, abs=0.03)
+
+
 @pytest.mark.parametrize("chat", [True, False])
 def test_the_cards_measures_come_from_the_models_own_answers(request, model, tiny_neox, chat):
     if not chat:
@@ -111,15 +127,25 @@ def test_the_cards_measures_come_from_the_models_own_answers(request, model, tin
     settings = {"temperature": 0, "max_tokens": 64}
     reply = model.chat("Nedir?", **settings) if chat else model.complete("Soru: Nedir?\nCevap:", **settings)
     said = max(words(reply), key=len).partition("'")[0]
-    questions = [Question("science", "Nedir?", (said,)), Question("history", "Nedir?", ("zümrüdüanka",))]
+    questions = [Question("Nedir?", (said,), "science"), Question("Nedir?", ("zümrüdüanka",), "history")]
     passages = [tiny.sentences(5, seed) for seed in range(2)]
     task = CardTask(questions, passages, PerplexityTask([("text", "bir ev")]), seed=1)
     outcome = task.run(model, lambda _: None)
     assert outcome.items[0]["reply"] == reply
     assert {name: metric.value for name, metric in outcome.groups.items()} == {"science": 1, "history": 0}
-    assert list(outcome.metrics) == ["accuracy", "repetition", "coherence", "bits_per_character", "perplexity"]
-    order = next(item for item in outcome.items if item["measure"] == "coherence")
+    written = [item for item in outcome.items if item["measure"] == "repetition"]
+    scores = coherence(*([item[key] for item in written] for key in ("opening", "completion")))
+    assert outcome.metrics["coherence"].value == pytest.approx(sum(scores) / 2)
+    assert list(outcome.metrics) == [
+        "accuracy",
+        "repetition",
+        "coherence",
+        "sentence_order",
+        "bits_per_character",
+        "perplexity",
+    ]
+    order = next(item for item in outcome.items if item["measure"] == "sentence_order")
     true, *shuffled = (model.score(f" {text}", passages[0][0]) for text in order["choices"])
     assert order["choices"][0] == " ".join(passages[0][1:]) and len(shuffled) == 4
-    assert order["coherence"] == sum(true > other for other in shuffled) / 4
+    assert order["sentence_order"] == sum(true > other for other in shuffled) / 4
     assert task.run(model, lambda _: None).metrics["repetition"] == outcome.metrics["repetition"]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from ahocorasick_rs import AhoCorasick
+from ahocorasick_rs import AhoCorasick, Implementation
 
 from papagan_training.common.text import MASKS, fold
 from papagan_training.corpus.language import Language, NumberRule, load_shared_masks
@@ -58,7 +58,9 @@ class Masker:
             for rule in [*shared.first, *language.numbers, *shared.last]
         ]
         self._secrets = shared.secrets
-        self._secret_clues = AhoCorasick([clue for rule in shared.secrets for clue in rule.spellings()])
+        self._secret_clues = AhoCorasick(
+            [clue for rule in shared.secrets for clue in rule.spellings()], implementation=Implementation.DFA
+        )
         self._clue_rules = [number for number, rule in enumerate(shared.secrets) for _ in rule.spellings()]
         self._keep = set(map(_identity, keep))
         self.counts: Counter[str] = Counter()

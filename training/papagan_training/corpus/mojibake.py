@@ -8,7 +8,7 @@ from papagan_training.corpus.language import Misread
 
 # How the first byte of a UTF-8 character looks in a Western or Turkish code page, before a second one.
 _SECOND_BYTE = "\x80-\xbfŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™"
-_UTF8_CLUE = re.compile(f"[ÂÃÄÅâêëìíðğ][{_SECOND_BYTE}]|[\x80-\x9f]")
+_UTF8_CLUE = re.compile(f"[{_SECOND_BYTE}](?:(?<=[ÂÃÄÅâêëìíðğ].)|(?<=[\x80-\x9f]))")
 _TURKISH_PAIRS = {
     letter.encode().decode(page): letter for letter in "çğıöşüâîûÇĞİÖŞÜ" for page in ("sloppy-windows-1252", "latin-1")
 }

@@ -1,8 +1,11 @@
 """Whether a Turkish reply gives an expected answer."""
 
 import re
+import string
+from collections import Counter
 from collections.abc import Iterable
-from functools import cache
+from functools import lru_cache
+from itertools import islice
 
 from papagan_training.common.text import fold, stem, words
 
@@ -13,6 +16,9 @@ _NUMBERS = frozenset(
     "yüz bin milyon milyar buçuk eksi".split()
 )
 _THOUSANDS = re.compile(r"(?<=\d)\.(?=\d{3}(?!\d))")
+_MINUS = re.compile(r"(?<![^\s(:=])[-−](?=\d)")
+_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _DECIMAL = re.compile(r"(?<=\d)[.,](?=\d)")
 # Suffixes in the order in which a noun takes them. A and I follow vowel harmony, and D the voicing of the sound
 # before it. A consonant in brackets appears only after a vowel.
@@ -38,6 +44,7 @@ def gives_answer(reply: str, accepted: Iterable[str]) -> bool:
             before, after = said[start - 1] if start else "", "".join(said[end + 1 : end + 2])
             in_number = (
                 (answer[0] in _NUMBERS and before in _NUMBERS)
+                or (answer[0][0].isdigit() and before == "eksi")
                 or (said[end] in _NUMBERS and any(_is_form(after, number) for number in _NUMBERS))
                 or (said[end].isdigit() and stem(after) in ("bin", "milyon", "milyar", "buçuk"))
             )
@@ -46,16 +53,38 @@ def gives_answer(reply: str, accepted: Iterable[str]) -> bool:
     return False
 
 
+def turkish_overlap(reply: str, answer: str) -> tuple[bool, float]:
+    """Exact match and word F1, where two words are equal whatever their case and suffixes."""
+    said, wanted = _words(reply), _words(answer)
+    exact = len(said) == len(wanted) and all(map(_same_word, said, wanted))
+    spare, missing = Counter(said) - Counter(wanted), Counter(wanted) - Counter(said)
+    for word in spare.elements():
+        missing -= Counter(islice((other for other in missing if _same_word(word, other)), 1))
+    return exact, 2 * (len(wanted) - missing.total()) / max(1, len(said) + len(wanted))
+
+
+def squad_overlap(reply: str, answer: str) -> tuple[bool, float]:
+    """Exact match and word F1 by SQuAD's English rules, which published scores use."""
+    said, wanted = (_ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split() for text in (reply, answer))
+    if said == wanted:
+        return True, 1.0
+    return False, 2 * (Counter(said) & Counter(wanted)).total() / (len(said) + len(wanted))
+
+
+def _same_word(first: str, second: str) -> bool:
+    return _is_form(first, stem(second), compound=True) or _is_form(second, stem(first), compound=True)
+
+
 def _words(text: str) -> list[str]:
     text = fold(text).replace("â", "a").replace("î", "i").replace("û", "u")
-    return words(_DECIMAL.sub("v", _THOUSANDS.sub("", text)))
+    return words(_DECIMAL.sub("v", _THOUSANDS.sub("", _MINUS.sub("eksi ", text))))
 
 
 def _is_form(word: str, base: str, *, compound: bool = False) -> bool:
-    return stem(word) == base or word in _forms(base, compound)
+    return stem(word) == base or (word.startswith(base[:-1]) and word in _forms(base, compound))
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _forms(base: str, compound: bool) -> frozenset[str]:
     """A noun's inflections. The last word of a compound (`Van Gölü`) already has its possessive."""
     plain = {base} | _inflect({base}, _PLURAL)

@@ -1,15 +1,16 @@
-"""The multiple-choice benchmarks: where they are on the hub, and how a row becomes an item.
+"""The benchmarks: where they are on the hub, and how a row becomes an item.
 
 Each takes the hub's column names and those of its authors' own files.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from papagan_training.common.text import fold
 from papagan_training.evaluate.choices import Item
+from papagan_training.evaluate.questions import Question
 
 Values = Mapping[str, Any]
 
@@ -28,11 +29,16 @@ class Benchmark:
     repo: str
     config: str
     columns: Sequence[str]
-    item: Callable[[Values], Item | None]  # None: the row is in another language
+    item: Callable[[Values], Item | Question | None]  # None: the row is in another language
     example_split: str | None = "train"  # None: it takes no shots
     metrics: Sequence[str] = ("accuracy",)
     shots: Sequence[int] = (0,)
     published: Mapping[int, float] | None = None  # Polyglot-Ko 1.3B's macro F1, by shots
+    test_split: str = "test"
+    test_file: str = "test"  # a pattern for the name of a local file of test items
+    subjects: Sequence[str] = ()  # its configurations on the hub, where each subject has one
+    first_shots: bool = False
+    flatten: Callable[[Values], Iterable[Values]] = lambda row: [row]
 
 
 def _text(row: Values, *names: str) -> str:
@@ -89,6 +95,39 @@ def _exams(row: Values) -> Item | None:
     return Item(prompt, texts, _one_of(row, labels, "answerKey"), str(info.get("subject") or ""))
 
 
+def _belebele(row: Values) -> Item:
+    choices = "".join(f"{letter}: {_text(row, f'mc_answer{n}')}\n" for n, letter in enumerate("ABCD", 1))
+    prompt = f"P: {_text(row, 'flores_passage')}\nQ: {_text(row, 'question').strip()}\n{choices}Answer:"
+    return Item(prompt, tuple("ABCD"), _one_of(row, _numbered(4, first=1), "correct_answer_num"))
+
+
+def _turkish_mmlu(row: Values) -> Item:
+    question = _text(row, "question").strip()
+    if not isinstance(row.get("choices"), list) or len(row["choices"]) != 5:
+        raise Unusable("choices is not a list of five")
+    choices = "".join(f"{letter}. {text}\n" for letter, text in zip("ABCDE", row["choices"], strict=True))
+    answer = _one_of(row, {letter: n for n, letter in enumerate("abcde")}, "answer")
+    return Item(f"Soru: {question}\n{choices}Cevap:", tuple("ABCDE"), answer)
+
+
+def _squad_rows(row: Values) -> Iterator[Values]:
+    """The authors' file has an article to a row, and the hub a question."""
+    if "paragraphs" not in row:
+        yield row
+    for paragraph in row.get("paragraphs") or ():
+        for each in paragraph.get("qas", ()):
+            answers = [answer.get("text") for answer in each.get("answers", ())]
+            yield each | {"context": paragraph.get("context"), "answers": {"text": answers}}
+
+
+def _xquad(row: Values) -> Question:
+    prompt = f"Bağlam: {_text(row, 'context')}\n\nSoru: {_text(row, 'question')}\n\nCevap:"
+    answers = row.get("answers")
+    if not isinstance(answers, dict) or not answers.get("text"):
+        raise Unusable("answers holds no text")
+    return Question(prompt, tuple(answers["text"]))
+
+
 def _boolq(row: Values) -> Item:
     prompt = f"{_text(row, 'paragraph', 'text')} 질문: {_text(row, 'question')} 답변: "
     return Item(prompt, ("아니오", "예"), _one_of(row, _YES_NO, "label", "answer"))
@@ -132,6 +171,15 @@ def _kobest(name: str, item: Callable[[Values], Item], columns: str, *published:
     )
 
 
+PHENOMENA = (
+    *("anaphor_agreement", "argument_structure_ditransitive", "argument_structure_transitive", "binding"),
+    *("determiners", "ellipsis", "irregular_forms", "island_effects", "nominalization", "npi_licensing", "passives"),
+    *("quantifiers", "relative_clauses", "scrambling", "subject_agreement", "suspended_affixation"),
+)
+SCHOOL_SUBJECTS = (
+    *("Biology", "Chemistry", "Geography", "History", "Mathematics", "Philosophy", "Physics"),
+    *("Religion_and_Ethics", "Turkish_Language_and_Literature"),
+)
 _XCOPA = partial(
     Benchmark,
     "xcopa",
@@ -149,6 +197,8 @@ BENCHMARKS = {
         ("good_sentence", "bad_sentence", "sentence_good", "sentence_bad"),
         _turblimp,
         example_split=None,
+        test_split="train",
+        subjects=PHENOMENA,
         metrics=("accuracy", "accuracy_by_length"),
     ),
     # Published scores come from lm-eval, which lowers a choice's first letter by English rules: Işık becomes işık.
@@ -162,6 +212,37 @@ BENCHMARKS = {
         _exams,
         metrics=("accuracy", "accuracy_by_length"),
     ),
+    "xquad": Benchmark(
+        "xquad",
+        "google/xquad",
+        "xquad.tr",
+        ("paragraphs", "context", "question", "answers"),
+        _xquad,
+        example_split=None,
+        test_split="validation",
+        test_file=r"xquad\.tr|validation",
+        flatten=_squad_rows,
+    ),
+    "belebele": Benchmark(
+        "belebele",
+        "facebook/belebele",
+        "tur_Latn",
+        ("flores_passage", "question", "correct_answer_num", *(f"mc_answer{n}" for n in range(1, 5))),
+        _belebele,
+        example_split="test",
+        test_file="tur_latn|test",
+        first_shots=True,
+    ),
+    "turkishmmlu": Benchmark(
+        "turkishmmlu",
+        "AYueksel/TurkishMMLU",
+        "",
+        ("question", "choices", "answer"),
+        _turkish_mmlu,
+        example_split="dev",
+        subjects=SCHOOL_SUBJECTS,
+        first_shots=True,
+    ),
     "kobest-boolq": _kobest("boolq", _boolq, "paragraph text question", 0.3552, 0.4751, 0.4109, 0.4038),
     "kobest-copa": _kobest(
         "copa", _copa, "premise sentence question alternative_1 alternative_2 1 2", 0.7196, 0.7193, 0.7204, 0.7206
@@ -172,22 +253,3 @@ BENCHMARKS = {
         "wic", _wic, "word target context_1 context_2 sentence1 sentence2", 0.3297, 0.4850, 0.4650, 0.3290
     ),
 }
-# TurBLiMP's configurations on the hub.
-PHENOMENA = (
-    "anaphor_agreement",
-    "argument_structure_ditransitive",
-    "argument_structure_transitive",
-    "binding",
-    "determiners",
-    "ellipsis",
-    "irregular_forms",
-    "island_effects",
-    "nominalization",
-    "npi_licensing",
-    "passives",
-    "quantifiers",
-    "relative_clauses",
-    "scrambling",
-    "subject_agreement",
-    "suspended_affixation",
-)

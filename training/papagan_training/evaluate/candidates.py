@@ -58,7 +58,8 @@ def find_candidates(names: Sequence[str]) -> list[Candidate]:
     for name in dict.fromkeys(name.rstrip("/") or name for name in names):
         path = Path(name).expanduser()
         if is_run(path):
-            if not (checkpoints := list_checkpoints(path)):
+            checkpoints = list_checkpoints(path)
+            if not checkpoints:
                 raise PapaganError(f"{path} holds no checkpoint. If the run has ended, its model is {path / 'model'}.")
             candidates += [Candidate(name, each.path, each.step, each.base is not None) for each in checkpoints]
         elif is_checkpoint(path):

@@ -25,6 +25,20 @@ class Outcome:
     groups: dict[str, Metric] = field(default_factory=dict)  # the first metric, by subject or phenomenon
     counts: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what a reader of the figures has to know
+    item_scores: list[float] = field(default_factory=list)  # for paired tests
+    wrong: list[dict[str, str]] = field(default_factory=list)  # the rows of a user's own test that the model got wrong
+
+
+def wrong_row(place: str, question: str, expected: str, given: str) -> dict[str, str]:
+    return {"place": place, "question": question, "expected": expected, "given": given}
+
+
+def item_notes(cut: int, context: int, unusable: int) -> list[str]:
+    notes = {
+        f"Items that lost their start to the context of {context:,} tokens: {cut:,}.": cut,
+        f"Unusable rows of the test data, passed over: {unusable:,}.": unusable,
+    }
+    return [note for note, count in notes.items() if count]
 
 
 def mean(values: Sequence[float]) -> Metric:

@@ -1,14 +1,15 @@
-"""Log-probabilities through the engine, with nothing computed twice."""
+"""Log-probabilities and replies through the engine, with nothing computed twice."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
 
 from papagan.api import Model
 from papagan.engine.request import Request
 from papagan.errors import PapaganError
+from papagan.generation import Generation
 from papagan.tokenizer import common_prefix
 
 T = TypeVar("T")
@@ -16,28 +17,30 @@ T = TypeVar("T")
 Advance = Callable[[float], None]
 # Enough to keep a GPU's batches full, and few enough that long prompts take little memory.
 _TOGETHER = 256
+# Templates that know this argument then ask for the answer alone.
+NO_REASONING = {"enable_thinking": False}
 
 
 @dataclass(frozen=True)
-class Rivals:
+class Continuations:
     """Token sequences that are equal before `start` and scored from there on."""
 
     sequences: Sequence[list[int]]
     start: int
 
 
-def log_probabilities(model: Model, contests: Iterable[Rivals], done: Callable[[], None]) -> Iterator[list[float]]:
-    """For each contest, the summed log-probability of each sequence. `done` is called once for each contest.
+def log_probabilities(model: Model, items: Iterable[Continuations], done: Callable[[], None]) -> Iterator[list[float]]:
+    """For each item, the summed log-probability of each sequence. `done` is called once for each item.
 
-    The engine computes a shared prefix once. Where rivals also begin alike after `start`, the later one takes those
+    The engine computes a shared prefix once. Where choices also begin alike after `start`, the later one takes those
     tokens' scores from the earlier, which makes equal sequences tie exactly.
     """
-    for chunk in _chunks(contests):
-        plans = [_plan(rivals) for rivals in chunk]
+    for chunk in _chunks(items):
+        plans = [_plan(choices) for choices in chunk]
         requests: list[Request] = []
         lasts = set()
-        for rivals, plan in zip(chunk, plans, strict=True):
-            for ids, (_, own) in zip(rivals.sequences, plan, strict=True):
+        for choices, plan in zip(chunk, plans, strict=True):
+            for ids, (_, own) in zip(choices.sequences, plan, strict=True):
                 if own < len(ids):
                     requests.append(Request(ids, max_tokens=0, score_from=own))
             lasts.add(len(requests) - 1)
@@ -47,34 +50,53 @@ def log_probabilities(model: Model, contests: Iterable[Rivals], done: Callable[[
             if event.finish and index in lasts:
                 done()
         answers = iter(scores)
-        for rivals, plan in zip(chunk, plans, strict=True):
+        for choices, plan in zip(chunk, plans, strict=True):
             tokens: list[list[float]] = []
-            for ids, (lender, own) in zip(rivals.sequences, plan, strict=True):
-                borrowed = [] if lender is None else tokens[lender][: own - rivals.start]
-                tokens.append(borrowed + (next(answers) if own < len(ids) else []))
+            for ids, (source, own) in zip(choices.sequences, plan, strict=True):
+                shared = [] if source is None else tokens[source][: own - choices.start]
+                tokens.append(shared + (next(answers) if own < len(ids) else []))
             sums = [math.fsum(each) for each in tokens]
             if not all(map(math.isfinite, sums)):
                 raise PapaganError(f"{model.name} gives scores that are not finite. Try --dtype float32.")
             yield sums
 
 
-def _plan(rivals: Rivals) -> list[tuple[int | None, int]]:
+def _plan(choices: Continuations) -> list[tuple[int | None, int]]:
     """For each sequence, the earlier one that it shares most with, and where its own tokens start."""
     plan: list[tuple[int | None, int]] = []
-    tails = [ids[rivals.start :] for ids in rivals.sequences]
+    tails = [ids[choices.start :] for ids in choices.sequences]
     for number, tail in enumerate(tails):
-        shared, lender = max(((common_prefix(tail, tails[n]), n) for n in range(number)), default=(0, None))
-        plan.append((lender, rivals.start + shared))
+        shared, source = max(((common_prefix(tail, tails[n]), n) for n in range(number)), default=(0, None))
+        plan.append((source, choices.start + shared))
     return plan
 
 
 def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
     stream = iter(items)
-    while chunk := list(islice(stream, _TOGETHER)):
-        yield chunk
+    return iter(lambda: list(islice(stream, _TOGETHER)), [])
+
+
+def generate(model: Model, prepared: Iterable[Generation], done: Callable[[], None]) -> tuple[list[str], int]:
+    """The text of each reply, and how many prompts lost their start to leave room for one."""
+    replies, cut, context, keep = [], 0, model.info.context, int(model.tokenizer.add_bos)
+    for chunk in _chunks(prepared):
+        requests = [generation.requests[0] for generation in chunk]
+        for number, request in enumerate(requests):
+            excess = len(request.prompt) + min(request.max_tokens or context, context // 4) - context
+            if excess > 0:
+                prompt = [*request.prompt[:keep], *request.prompt[keep + excess :]]
+                requests[number] = replace(request, prompt=prompt, shared_prefix=0)
+                cut += 1
+        for index, event in model.events(requests):
+            chunk[index].read(0, event)
+            if event.finish:
+                done()
+        replies += [generation.answers[0].text for generation in chunk]
+    return replies, cut
 
 
 def document_start(model: Model) -> list[int]:
-    if not (start := model.text_prompt("")):
+    start = model.text_prompt("")
+    if not start:
         raise PapaganError(f"{model.name} has neither a BOS nor an EOS token, so a text's first token has no score.")
     return start

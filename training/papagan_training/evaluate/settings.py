@@ -1,6 +1,7 @@
 """The settings of `papagan eval`."""
 
 from dataclasses import fields
+from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
@@ -9,13 +10,14 @@ from papagan.options import Options
 from papagan_training.evaluate.benchmarks import BENCHMARKS
 
 TASKS = ("card", "perplexity", "kobest", *BENCHMARKS)
+_OTHER_NAMES = {"xquad-tr": "xquad", "belebele-tr": "belebele", "turkish-mmlu": "turkishmmlu"}
 
 
 class EvalSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     models: list[str] = Field(min_length=1)  # a run folder stands for its checkpoints
-    tasks: list[str] = Field(min_length=1)
+    tasks: list[str] = Field(min_length=1)  # by name, or the files of the user's own tests
     data: list[str] = []  # none: the hub
     text: list[str] = []  # for perplexity
     shots: list[NonNegativeInt] = []  # none: each task's own
@@ -39,8 +41,15 @@ class EvalSettings(BaseModel):
     @classmethod
     def _expand(cls, given: list[str]) -> list[str]:
         names = []
-        for name in (each.strip().lower().replace("_", "-") for each in given):
-            if name not in TASKS:
-                raise PapaganError(f"There is no task called {name!r}. The tasks are: {', '.join(TASKS)}.")
-            names += [each for each in BENCHMARKS if each.startswith("kobest-")] if name == "kobest" else [name]
+        for task in given:
+            name = task.strip().lower().replace("_", "-")
+            name = _OTHER_NAMES.get(name, name)
+            if name == "kobest":
+                names += [each for each in BENCHMARKS if each.startswith("kobest-")]
+            elif name in TASKS:
+                names.append(name)
+            elif Path(task).suffix:  # the user's own test
+                names.append(task)
+            else:
+                raise PapaganError(f"There is no task called {name!r}. The tasks are: {', '.join(TASKS)}, or a file.")
         return list(dict.fromkeys(names))

@@ -34,9 +34,9 @@ class Store:
         """Returns the result with the name of its items' file."""
         if not (self.folder / REPORT).exists():
             write_json(self.folder / REPORT, {"format": FORMAT, "version": VERSION, "results": []})
-        model = re.sub(r"[^\w@-]+", "-", result["model"]).strip("-")[-40:]
+        model, task = (re.sub(r"[^\w@-]+", "-", result[key]).strip("-")[-40:] for key in ("model", "task"))
         shots = f"-{result['shots']}-shot" if result["shots"] else ""
-        name = f"scores/{model}.{result['task']}{shots}.{job}"
+        name = f"scores/{model}.{task}{shots}.{job}"
         with write_aside(self.folder / f"{name}.jsonl") as draft, draft.open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(item, ensure_ascii=False) + "\n" for item in items)
         result = result | {"items_file": f"{name}.jsonl"}
