@@ -60,8 +60,10 @@ def test_a_gguf_scores_as_its_folder_does(folder, data, tmp_path):
     from papagan.formats.gguf.writer import write_gguf
 
     write_gguf(folder, tmp_path / "model.gguf", "F32")
-    report = run(folder, tmp_path / "model.gguf", "--task", "exams,turblimp", "--data", data, "--json")
-    results = json.loads(report)["results"]
+    results = []
+    for model, backend in (folder, "torch"), (tmp_path / "model.gguf", "llamacpp"):
+        report = run(model, "--task", "exams,turblimp", "--data", data, "--backend", backend, "--json")
+        results += json.loads(report)["results"]
     assert [result["engine"]["backend"] for result in results] == ["torch"] * 2 + ["llama.cpp"] * 2
     assert results[0]["notes"] == ["Unusable rows of the test data, passed over: 1."]
     assert [result["metrics"] for result in results[:2]] == [result["metrics"] for result in results[2:]]

@@ -27,6 +27,7 @@ class EvalSettings(BaseModel):
     text_field: str | None = None
     encoding: str = "utf-8"
 
+    backend: str = "auto"
     device: str = "auto"
     dtype: str = "auto"
     max_context: int | None = None
