@@ -66,10 +66,12 @@ class Server(uvicorn.Server):
             self._reload_keys()
         if counter % 10 == 0:
             self._drop_stalled_clients(now)
+        if service.demo_awaited and service.catalog.load_error is not None:
+            self._deadline = now - _LAST_WORDS + _SHOW_FAILURE
         if now >= self._deadline:
             for generation in service.dispatcher.open:
                 generation.fail(ApiError(503, "The server shut down before this answer was finished."))
-        drained = status == "stopping" and not service.open_requests
+        drained = status == "stopping" and not service.open_requests and not service.demo_awaited
         return await super().on_tick(counter) or drained or now >= self._deadline + _LAST_WORDS
 
     def _announce(self, status: str, now: float) -> None:
@@ -125,7 +127,7 @@ class Server(uvicorn.Server):
         self._waits = waits
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # The API's requests are over. What is left open is idle, or a demo page's endless heartbeat.
+        # The API's requests are over. What is left open is idle, or the demo's.
         for connection in self._connections():
             connection.transport.close()
         await super().shutdown(sockets)

@@ -64,6 +64,7 @@ class Service:
         self.started = int(time.time())
         self.stopping = False
         self.open_requests = 0
+        self.demo_awaited = False  # a visitor waits for the demo to load
         self.metrics = Metrics(catalog, lambda: self.status == "ready", lambda: self.open_requests)
         self.dispatcher = Dispatcher()
         # Slow kinds of work have lanes of their own, so they hold up neither the model nor ordinary requests.

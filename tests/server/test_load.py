@@ -122,11 +122,15 @@ def test_the_api_answers_while_the_demo_loads_and_the_server_ends_if_that_fails(
         raise ImportError("no Gradio")
 
     monkeypatch.setattr(Demo, "_mount", mount)
-    monkeypatch.setattr("papagan_server.server._SHOW_FAILURE", 0)
+    monkeypatch.setattr("papagan_server.server._SHOW_FAILURE", 0.5)
     with serving(model, web=True) as api:
         assert api.get("/health").status_code == 200
         api.chat()
-        asked.set()
+        with socket.create_connection(("127.0.0.1", api.port), 30) as visitor:
+            visitor.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            wait_for(lambda: api.service.demo_awaited)
+            asked.set()
+            assert visitor.recv(12) == b"HTTP/1.1 503"
         wait_for(lambda: not api.thread.is_alive(), 10)
         assert str(api.service.catalog.load_error) == "no Gradio"
 
