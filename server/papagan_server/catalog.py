@@ -99,14 +99,17 @@ class Catalog:
             encoders = list(map(is_encoder, paths))
             adapters = self._adapters(encoders)
             self.located.set()
-            for source, path, encoder in zip(self._settings.models, paths, encoders, strict=True):
-                if encoder:
-                    self.loaded.append(_load_encoder(path, options))
-                    continue
-                share = 1 / encoders.count(False)
-                own = replace(options, adapters=adapters[source.names[0]], memory_share=share)
-                self.loaded.append(Model(path, own, own_process=True))
-            self.serve(self.loaded)
+            models: dict[int, Model | Encoder] = {}
+            # Encoders go first, as a language model sizes its cache by the memory that is left.
+            for index in sorted(range(len(paths)), key=lambda index: not encoders[index]):
+                if encoders[index]:
+                    models[index] = _load_encoder(paths[index], options)
+                else:
+                    name = self._settings.models[index].names[0]
+                    own = replace(options, adapters=adapters[name], memory_share=1 / len(adapters))
+                    models[index] = Model(paths[index], own, own_process=True)
+                self.loaded.append(models[index])
+            self.serve([models[index] for index in range(len(paths))])
         except Exception as error:
             self.load_error = error
 

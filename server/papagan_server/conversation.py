@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from papagan.errors import RequestError
 from papagan.generation import ChatRequest
@@ -126,6 +126,7 @@ def openai_tools(tools: Sequence[OpenAiTool], choice: ToolChoice | None) -> dict
 
 class ConversationBody(GenerationBody):
     chat_template_kwargs: dict[str, Any] = Field(default={}, max_length=64)
+    enable_thinking: bool | None = Field(default=None, validation_alias=AliasChoices("enable_thinking", "think"))
     add_generation_prompt: bool | None = None
     continue_final_message: bool = False
     truncate_history: bool | None = Field(default=None, description="Drop the oldest turns if the chat is too long.")
@@ -134,7 +135,11 @@ class ConversationBody(GenerationBody):
         """`effort` is how much to reason, in OpenAI's words; `own` are fields that this API spells its own way."""
         if self.token_cap() == 0:
             raise RequestError("An answer needs at least one token. For no cap, leave it out or send -1.", "max_tokens")
-        switches = {} if effort is None else {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        switches: dict[str, Any] = (
+            {} if effort is None else {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        )
+        if self.enable_thinking is not None:
+            switches["enable_thinking"] = self.enable_thinking
         continues = self.continue_final_message
         return ChatRequest(
             messages=messages,

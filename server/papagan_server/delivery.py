@@ -62,7 +62,7 @@ async def answer(request: HttpRequest, kind: type[B], reply_kind: type[Reply[B]]
 
 
 def _neutral_request(body: GenerationBody, served: Served, service: Service, caller: Caller) -> GenerationRequest:
-    body.recall(caller.store)
+    body.resolve(served.model, caller.store)
     if isinstance(body, ConversationBody) and body.truncate_history is None:
         body.truncate_history = service.settings.truncate_history
     return replace(body.neutral(), owner=caller.id, adapter=served.adapter)

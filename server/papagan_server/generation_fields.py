@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from papagan.api import Model
 from papagan.engine.constraint import Constraint
 from papagan.errors import RequestError
 from papagan.generation import GenerationRequest
@@ -26,16 +27,18 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
         """
         mirostat mirostat_mode top_a xtc_probability dynatemp_range smoothing_factor no_repeat_ngram_size samplers
-        use_beam_search min_tokens min_new_tokens max_new_tokens num_predict options format think thinking
+        use_beam_search min_tokens min_new_tokens max_new_tokens num_predict options format thinking
         thinking_token_budget bad_words allowed_token_ids logits_processors custom_logit_processor structural_tag
         grammar_lazy grammar_triggers include_stop_str_in_output no_stop_trim stop_regex stop_sequences
         truncate_prompt_tokens prompt_logprobs prompt_embeds n_probs echo suffix chat_template chat_template_kwargs
-        continue_final_message documents system system_prompt tools functions response_format lora lora_path
-        lora_request audio modalities moderation web_search_options mcp_servers container conversation background
+        continue_final_message documents system system_prompt tools functions add_special_tokens lora lora_path
+        lora_request audio modalities mcp_servers container conversation background
         context_management
         """.split(),  # noqa: SIM905
-        (False, "", []),
+        (False, "", [], {}),
     ),
+    **dict.fromkeys(["moderation", "web_search_options"], ()),
+    "response_format": ({"type": "text"},),
 }
 
 
@@ -122,10 +125,10 @@ class GenerationBody(Body):
     stop_token_ids: list[int] = Field(default=[], max_length=limits.STOPS, fail_fast=True)
     ignore_eos: bool = False
     structured_outputs: StructuredOutputs | None = None
-    cache_salt: str = ""
-    prompt_cache_key: str = ""
-    safety_identifier: str = ""
-    user: str = ""
+    cache_salt: Any = ""
+    prompt_cache_key: Any = ""
+    safety_identifier: Any = ""
+    user: Any = ""
     # The same settings as older vLLM, llama.cpp and SGLang spell them.
     guided_json: _Schema | None = None
     guided_regex: str | None = None
@@ -150,8 +153,8 @@ class GenerationBody(Body):
                 raise refuse(name[:40], "it would change the answer, and this route cannot honour it")
         return data
 
-    def recall(self, store: Store) -> None:
-        """Fetch what the body refers to by id, if its API has such a thing."""
+    def resolve(self, model: Model, store: Store) -> None:
+        """Spell out what only the model or the key's store can give, if this API has such a thing."""
 
     def neutral(self) -> GenerationRequest:
         """The request in no protocol's spelling."""
@@ -173,10 +176,6 @@ class GenerationBody(Body):
                 return getattr(self, name)
         return None
 
-    def users(self) -> list[str]:
-        """What tells one of a key's users from another."""
-        return [self.cache_salt, self.prompt_cache_key, self.safety_identifier, self.user]
-
     def settings(self) -> dict[str, Any]:
         """The fields of `GenerationRequest` that every API spells alike."""
         sampling = {name: getattr(self, name) for name in _SAMPLING_FIELDS}
@@ -186,6 +185,7 @@ class GenerationBody(Body):
         if len(constraints) > 1:
             first, second, *_ = constraints
             raise RequestError(f"An answer follows one constraint, but {first} and {second} are both set.", second)
+        users = [self.cache_salt, self.prompt_cache_key, self.safety_identifier, self.user]
         kind, value = next(iter(constraints.values()), (None, None))
         return {
             "sampling": sampling,
@@ -194,7 +194,7 @@ class GenerationBody(Body):
             "stop_token_ids": self.stop_token_ids,
             "ignore_eos": self.ignore_eos,
             "constraint": kind and kind(value),
-            "scope": hashlib.sha256(json.dumps(self.users()).encode()).hexdigest()[:32],
+            "scope": hashlib.sha256(json.dumps(users).encode()).hexdigest()[:32],
         }
 
     def _constraints(self) -> dict[str, tuple[Any, Any]]:

@@ -3,6 +3,7 @@
 import errno
 import logging
 import multiprocessing
+import signal
 import socket
 import sys
 import threading
@@ -28,6 +29,8 @@ def run(settings: Settings, options: Options) -> None:
             # Gradio and the loader both need this, and two threads must not import one package at once.
             import huggingface_hub.file_download  # noqa: F401
         sys.setswitchinterval(0.0005)  # a busy thread costs any other this much at each of its reads and writes
+        if settings.keys_file:  # the models' processes inherit this; the server unblocks it once it can reload
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         threading.Thread(target=catalog.load, args=(options,), name="papagan-load", daemon=True).start()
         try:
             # The web framework is imported only now, while the first model's process is already starting.
@@ -36,7 +39,11 @@ def run(settings: Settings, options: Options) -> None:
             from papagan_server.service import Service
 
             service = Service(settings, keys, catalog)
-            Server(service, url).run([listener])
+            server = Server(service, url)
+            if settings.keys_file:
+                signal.signal(signal.SIGHUP, server.handle_reload)
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+            server.run([listener])
         finally:
             catalog.close()
             # One that is still loading, or hangs in its device, would hold up our exit.

@@ -2,9 +2,7 @@
 
 import gc
 import logging
-import signal
 import socket
-import threading
 import time
 from types import FrameType
 from typing import cast
@@ -45,8 +43,6 @@ class Server(uvicorn.Server):
         self._reload_asked = False
         self._deadline = float("inf")  # for the requests that are running
         self._waits: dict[Connection, tuple[object, float]] = {}  # what each connection waits for, and since when
-        if service.settings.keys_file and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGHUP, self.handle_reload)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal ends the wait."""

@@ -98,7 +98,14 @@ def test_parts_and_developer_are_read_as_plain_turns(api):
     "extra",
     [
         {"stop": None, "logit_bias": {}, "user": "", "n": None, "stream": None, "response_format": None},
-        {"store": False, "some_new_field": 1, "metadata": {"a": "b"}, "reasoning_effort": "low", "verbosity": "low"},
+        {
+            "store": False,
+            "user": 5,
+            "some_new_field": 1,
+            "metadata": {"a": "b"},
+            "reasoning_effort": "low",
+            "verbosity": "low",
+        },
         {"prediction": {"type": "content", "content": "x"}, "service_tier": "auto", "prompt_cache_key": "k"},
         {"tools": [], "stop": [], "modalities": ["text"], "stream_options": {"include_usage": None}},
         {"tools": [TOOL], "parallel_tool_calls": True},

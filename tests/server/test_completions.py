@@ -119,6 +119,8 @@ def test_markers_are_read_in_a_prompt_that_opens_with_one_or_when_asked(api, mod
     assert api.ask(COMPLETIONS, prompt=prompt, parse_special=parse_special)["usage"]["prompt_tokens"] == len(tokens)
     bare = api.ask("/tokenize", prompt=prompt, parse_special=read, add_special_tokens=False)["tokens"]
     assert bare == tokens[1:]
+    reply = api.ask(COMPLETIONS, prompt=prompt, parse_special=parse_special, add_special_tokens=False)
+    assert reply["usage"]["prompt_tokens"] == len(bare)
 
 
 def test_a_reply_with_too_many_scores_is_refused(api, monkeypatch):

@@ -144,6 +144,12 @@ def test_a_keys_users_share_only_the_system_text_and_keys_share_nothing(keyed, f
     assert [cached(keyed, demo, messages, **{field: visitor}) for visitor in "xy"] == [0, 0]
 
 
+def test_anthropics_users_share_nothing_either(api):
+    ask = {"messages": [{"role": "user", "content": " ".join(tiny.sentences(6, seed=31))}], "max_tokens": 1}
+    usages = [api.ask(MESSAGES, metadata={"user_id": user}, **ask)["usage"] for user in "aab"]
+    assert [usage["cache_read_input_tokens"] > 0 for usage in usages] == [False, True, False]
+
+
 def test_cached_tokens_tell_nothing_of_a_secrets_digits(keyed):
     secret, opening = "19230429", " ".join(tiny.sentences(4, seed=77)) + " kod "
     cached(keyed, "a", [{"role": "user", "content": opening + secret}])

@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -123,7 +124,9 @@ def test_the_command_serves_a_run_an_adapter_and_an_encoder_and_reloads_its_keys
     with command(tmp_path / "log", *models, "--api-keys", tmp_path / "keys", "--dtype=float32") as api:
         wait_until_ready(api)
         (tmp_path / "keys").write_text('a = "yeni"', encoding="utf-8")
-        api.process.send_signal(signal.SIGHUP)
+        server = psutil.Process(api.process.pid)
+        for process in (server, max(server.children(), key=lambda child: child.memory_info().rss)):
+            process.send_signal(signal.SIGHUP)
         api.headers["x-api-key"] = "yeni"
         wait_for(lambda: api.get("/v1/models").is_success)
         cards = [(card["id"], card["parent"], card["alias_of"]) for card in api.get("/v1/models").json()["data"]]

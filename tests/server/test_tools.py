@@ -136,6 +136,7 @@ def test_a_schema_applies_after_the_reasoning(agent):
         ({}, "<s><|user|>Selam<|assistant|>"),
         ({"add_generation_prompt": False}, "<s><|user|>Selam"),
         ({"chat_template_kwargs": {"enable_thinking": False}}, "<s><|user|>Selam<|assistant|><think></think>"),
+        ({"think": False}, "<s><|user|>Selam<|assistant|><think></think>"),
         ({"reasoning_effort": "none"}, "<s><|user|>Selam<|assistant|><think></think>"),
         (
             {"messages": [*HELLO, {"role": "assistant", "content": "Mer"}], "continue_final_message": True},

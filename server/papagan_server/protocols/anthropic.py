@@ -61,7 +61,7 @@ class ContentBlock(Part):
         return Message(role, part_text(self, place))
 
 
-_Blocks = Annotated[list[ContentBlock], Field(max_length=limits.PARTS, fail_fast=True)]
+_Blocks = Annotated[list[ContentBlock], Field(min_length=1, max_length=limits.PARTS, fail_fast=True)]
 
 
 class AnthropicMessage(Fields):
@@ -107,18 +107,16 @@ class MessagesBody(ConversationBody):
     metadata: Metadata = Metadata()
 
     def model_post_init(self, _: Any) -> None:
+        if self.metadata.user_id:
+            self.user = [self.user, self.metadata.user_id]
         self.stop = self.stop + self.stop_sequences
         if self.messages[-1].role == "assistant":  # the client has begun the answer
             self.continue_final_message = True
         if self.thinking is not None:
-            switch = {"enable_thinking": self.thinking.type != "disabled"}
-            self.chat_template_kwargs = switch | self.chat_template_kwargs
+            self.enable_thinking = self.thinking.type != "disabled"
 
     def schema_field(self) -> tuple[str, Format]:
         return "output_config.format", self.output_format or self.output_config.format
-
-    def users(self) -> list[str]:
-        return [*super().users()[:-1], self.user + self.metadata.user_id]
 
     def neutral(self) -> ChatRequest:
         choice = self.tool_choice

@@ -1,16 +1,19 @@
 """OpenAI's `POST /v1/completions`."""
 
 from collections import defaultdict
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, PlainValidator
 
+from papagan.api import Model
 from papagan.engine.request import MAX_TOP_LOGPROBS, Score
 from papagan.errors import RequestError
 from papagan.generation import AnswerEvent, CompletionRequest, Finish, Generation, Scores
 from papagan.logprobs import Placed, Placer, as_arrays
 from papagan.text.parser import Text
+from papagan.tokenizer import Tokenizer
 from papagan_server import limits
 from papagan_server.bodies import refuse
 from papagan_server.catalog import Served
@@ -18,6 +21,7 @@ from papagan_server.delivery import answer
 from papagan_server.generation_fields import Format, GenerationBody
 from papagan_server.openapi import takes
 from papagan_server.reply import ChoicesReply, dumps
+from papagan_server.store import Store
 
 router = APIRouter()
 
@@ -33,6 +37,15 @@ def _as_prompts(prompt: Any) -> list[str | list[int]]:
     if isinstance(prompt, list) and all(map(is_prompt, prompt)):
         return prompt
     raise ValueError("Input should be a string, a list of token ids, or a list of either")
+
+
+def encode_without_bos(tokenizer: Tokenizer, text: str, parse_special: bool | None) -> list[int]:
+    """Unless the text itself spells one."""
+    tokens = tokenizer.encode_prompt(text, parse_special)
+    if not tokenizer.add_bos or tokens[:1] != [tokenizer.bos_id]:
+        return tokens
+    spelt = parse_special is not False and text.startswith(tokenizer.pieces[tokens[0]])
+    return tokens if spelt else tokens[1:]
 
 
 class CompletionBody(GenerationBody):
@@ -55,11 +68,14 @@ class CompletionBody(GenerationBody):
         cap = super().token_cap()
         return _DEFAULT_TOKENS if cap is None else cap
 
+    def resolve(self, model: Model, store: Store) -> None:
+        if not self.add_special_tokens:
+            encode = partial(encode_without_bos, model.tokenizer, parse_special=self.parse_special)
+            self.prompt = [encode(prompt) if isinstance(prompt, str) else prompt for prompt in self.prompt]
+
     def neutral(self) -> CompletionRequest:
         if self.best_of > self.n:
             raise refuse("best_of", "ask for that many answers with n and logprobs, and choose among them")
-        if not self.add_special_tokens and any(isinstance(prompt, str) for prompt in self.prompt):
-            raise refuse("add_special_tokens", "to leave BOS out, send the token ids that /tokenize gives")
         count = len(self.prompt) * self.n
         if count > limits.SEQUENCES:
             message = f"The prompts times n make {count:,} answers, and the limit is {limits.SEQUENCES}."

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field
 
+from papagan.api import Model
 from papagan.engine.request import MAX_TOP_LOGPROBS
 from papagan.errors import RequestError
 from papagan.generation import ChatRequest, Generation
@@ -99,6 +100,7 @@ class ResponseBody(ConversationBody):
     previous_response_id: str | None = None
     prompt: Any = None
     _earlier: list[Item]  # the conversation that `previous_response_id` names
+    _conversation: list[dict[str, Any]]  # that and the input, to be stored
     _store: Store
 
     def model_post_init(self, _: Any) -> None:
@@ -110,7 +112,7 @@ class ResponseBody(ConversationBody):
     def schema_field(self) -> tuple[str, Format]:
         return "text.format", self.text.format
 
-    def recall(self, store: Store) -> None:
+    def resolve(self, model: Model, store: Store) -> None:
         self._store, self._earlier = store, []
         if self.previous_response_id:
             earlier = store.get("conversation", self.previous_response_id)
@@ -128,12 +130,13 @@ class ResponseBody(ConversationBody):
                 size += len(dumps(stored))
             if size > limits.BODY_BYTES:
                 raise RequestError(f"The items referred to hold over {limits.BODY_BYTES:,} bytes.", "input")
+        if self.store:  # here, off the event loop
+            self._conversation = [item.model_dump(exclude_defaults=True) for item in (*self._earlier, *self.input)]
 
     def remember(self, response: dict[str, Any]) -> None:
         """Keep the response, its items and the conversation so far."""
-        items = [item.model_dump(exclude_defaults=True) for item in (*self._earlier, *self.input)]
         output = [Item.model_validate(item).model_dump(exclude_defaults=True) for item in response["output"]]
-        self._store.put("conversation", response["id"], items + output)
+        self._store.put("conversation", response["id"], self._conversation + output)
         self._store.put("response", response["id"], response)
         for item in output:
             self._store.put("item", item["id"], item)

@@ -28,6 +28,8 @@ async def health(request: Request) -> Response:
     first = models[0] if models else {}
     body = {"status": status, "model": service.settings.models[0].names[0]}
     details = {"error": catalog.problem, "download": catalog.download and asdict(catalog.download), "models": models}
+    if service.keys.required:  # anyone may read this, and an adapter's name can be a customer's
+        del details["models"]
     runtime = {name: first.get(name) for name in _RUNTIME}
     return JSONResponse(body | runtime | details, 200 if status == "ready" else 503)
 

@@ -15,6 +15,7 @@ from papagan_server.catalog import Served
 from papagan_server.delivery import chat_prompt
 from papagan_server.openapi import takes
 from papagan_server.protocols.chat import ChatBody, ChatMessages
+from papagan_server.protocols.completions import encode_without_bos
 from papagan_server.service import service_of
 
 router = APIRouter()
@@ -45,9 +46,7 @@ def _encode(body: TokenizeBody, served: Served) -> list[int]:
     ends = {tokenizer.pieces[token]: token for token in (tokenizer.bos_id, tokenizer.eos_id) if token is not None}
     if body.prompt in ends and body.parse_special is None:
         return [ends[body.prompt]]
-    tokens = tokenizer.encode_prompt(body.prompt, parse_special=bool(body.parse_special))
-    spells_bos = body.parse_special and tokens and body.prompt.startswith(tokenizer.pieces[tokens[0]])
-    return tokens[1:] if tokenizer.add_bos and tokens[:1] == [tokenizer.bos_id] and not spells_bos else tokens
+    return encode_without_bos(tokenizer, body.prompt, bool(body.parse_special))
 
 
 def _tokenize(body: TokenizeBody, served: Served) -> Response:
