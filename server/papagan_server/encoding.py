@@ -39,7 +39,7 @@ async def encode(request: Request, kind: type[EncoderBody], task: Task) -> Respo
         return body, served.name, body.start(served.model)
 
     body, name, started = await service_of(request).read(request, kind, task, start)
-    work = asyncio.wrap_future(started)
+    work: asyncio.Future[Any] = asyncio.wrap_future(started)
     watcher = asyncio.create_task(client_leaves(request.receive))
     try:
         await asyncio.wait([work, watcher], return_when=asyncio.FIRST_COMPLETED)
