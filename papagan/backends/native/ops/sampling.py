@@ -90,8 +90,8 @@ def _process(pick: Any, x: Any, size: int) -> None:
 def _uniform(seed: int, token: int) -> Any:
     """In (0, 1), by two rounds of MurmurHash3's finaliser, each with half of `seed`."""
     bits = token
-    for key in (seed, seed >> 32):
-        bits = (bits ^ key) & 0xFFFFFFFF
+    for half in range(2):
+        bits = (bits ^ seed >> 32 * half) & 0xFFFFFFFF
         bits = (bits ^ bits >> 16) * 0x85EBCA6B & 0xFFFFFFFF
         bits = (bits ^ bits >> 13) * 0xC2B2AE35 & 0xFFFFFFFF
         bits ^= bits >> 16
