@@ -9,7 +9,7 @@ import typer
 from typer.testing import CliRunner
 
 import papagan
-from papagan.commands import doctor, nvidia
+from papagan.commands import doctor, examine, nvidia
 
 H100 = "echo 'NVIDIA H100 80GB HBM3, {driver}, 9.0'"
 
@@ -67,7 +67,7 @@ def test_a_gguf_s_need_is_read_from_its_header(tiny_model, tmp_path):
     from papagan.formats.gguf.writer import write_gguf
 
     write_gguf(tiny_model, tmp_path / "tiny.gguf", "F32")
-    need = doctor._gguf_need(tmp_path / "tiny.gguf", papagan.options.Options())
+    need = examine._gguf_need(tmp_path / "tiny.gguf", papagan.options.Options())
     with papagan.load(tiny_model, device="cpu", backend="torch") as model:
         assert need == (model.info.weight_bytes, 256, 2 * 2 * 2 * 2 * 16)  # bytes, k and v, layers, heads, width
     assert run(tmp_path / "tiny.gguf", "--device=cpu")[0] == 0
@@ -120,7 +120,7 @@ def test_triton_s_needs_are_named(tmp_path, monkeypatch):
 
 
 def test_several_models_share_the_memory(monkeypatch):
-    monkeypatch.setattr(doctor, "free_memory", lambda: 8e9)
+    monkeypatch.setattr(examine, "free_memory", lambda: 8e9)
     assert run("papagan-1.3b", "--device=cpu")[0] == 0
     assert run(PAPAGAN_MODEL="a=papagan-1.3b b=papagan-1.3b", PAPAGAN_DEVICE="cpu")[1].count("FAIL  Memory") == 1
 
