@@ -5,6 +5,7 @@ import sys
 import threading
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -15,7 +16,7 @@ from papagan.backends.capacity import choose_context, choose_pages
 from papagan.backends.native.decoder import Weights, add_adapter, add_decoder, pack_weights, quantise, rope_turns
 from papagan.backends.native.graph import Batch, Cache, Floats, Graph, Rows, scratch_bytes
 from papagan.backends.native.kernels.layouts import LAYOUTS
-from papagan.backends.native.library import STEP_MODULES, open_library
+from papagan.backends.native.library import MODULES, open_library
 from papagan.backends.native.sampler import Sampler, sampler_scratch_bytes
 from papagan.backends.native.threads import Threads
 from papagan.backends.native.weights import Packer
@@ -40,7 +41,7 @@ class NativeBackend:
     def __init__(self, path: Path, options: Options, vocabulary: int) -> None:
         source = path if path.is_dir() else read_model(path, LAYOUTS)
         self._library = library = open_library()
-        library.prepare(*STEP_MODULES, *["quantise"] * bool(options.quantize))
+        library.prepare(*MODULES)
         config = source.config if isinstance(source, GgufModel) else read_config(source)
         context, vocabulary = choose_context(config.context, options), min(config.vocab_size, vocabulary)
         widest = max(config.width, config.mlp_width, config.heads * config.head_dim)
@@ -76,10 +77,11 @@ class NativeBackend:
         self._weights, self._graph, self._has_adapters = weights, self._build(weights), bool(options.adapters)
 
         main = weights.matrices["blocks.0.mlp.up.weight"]
-        self._copier: threading.Thread | None = None
         self._draft_graph: Graph | None = None
-        self._wants_copy = options.drafts and not main.layout.factors and weights.nbytes >= _WORTH_A_DRAFT_COPY
         self._closed = False
+        self._copier = threading.Thread(target=self._make_copy, name="papagan-draft-copy", daemon=True)
+        if options.drafts and not main.layout.factors and _WORTH_A_DRAFT_COPY <= weights.nbytes < free_memory():
+            self._copier.start()
         cost = StepCost(6, 0.03, 0.12) if self._library.isa.lanes == 16 else StepCost(4, 0.06, 0.2)
         self.limits = Limits(slots, step_tokens, pages * PAGE, drafts=options.drafts, cost=cost)
         dtype = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}.get(main.layout.name, options.quantize)
@@ -106,12 +108,11 @@ class NativeBackend:
         return self._run(self._graph, spans, picks)
 
     def draft(self, span: Span, picks: Sequence[Pick]) -> list[int]:
-        if self._wants_copy and self._copier is None:
-            self._copier = threading.Thread(target=self._make_copy, name="papagan-draft-copy", daemon=True)
-            self._copier.start()
+        if self._draft_graph is None:
+            return []
         guesses: list[int] = []
-        for pick in picks if self._draft_graph else ():
-            token = int(self._run(self._draft_graph or self._graph, [span], [pick]).tokens[0])
+        for pick in picks:
+            token = int(self._run(self._draft_graph, [span], [pick]).tokens[0])
             if token == FAILED:
                 break
             guesses.append(token)
@@ -126,7 +127,7 @@ class NativeBackend:
 
     def close(self) -> None:
         self._closed = True
-        if self._copier is not None:
+        if self._copier.is_alive():
             self._copier.join()
         self._threads.close()
         del self._graph, self._draft_graph, self._weights, self._cache, self._batch
@@ -165,18 +166,17 @@ class NativeBackend:
             extra[row] = 0 if pair is None else pair[1][token] @ pair[0]
 
     def _make_copy(self) -> None:
-        """A 4-bit copy to draft with, made on one thread that yields to the answers under way."""
-        if free_memory() < self._weights.nbytes:
-            return
+        """A 4-bit copy to draft with, made on threads that yield to any other work."""
         if sys.platform == "linux":  # only there does a thread have a priority of its own
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
-        packer, exact = Packer(Threads(self._library, 1, self._scratch_bytes)), self._weights
-        matrices = dict(exact.matrices)
-        for name, matrix in exact.matrices.items():
-            if self._closed:
-                return
-            if name != "embed.weight" and not matrix.layout.factors:
-                matrices[name] = quantise(exact, name, matrix, packer, "draft")
+        exact, matrices = self._weights, dict(self._weights.matrices)
+        with closing(Threads(self._library, self._threads.count, self._scratch_bytes)) as threads:
+            packer = Packer(threads)
+            for name, matrix in exact.matrices.items():
+                if self._closed:
+                    return
+                if name != "embed.weight" and not matrix.layout.factors:
+                    matrices[name] = quantise(exact, name, matrix, packer, "draft")
         self._draft_graph = self._build(replace(exact, matrices=matrices))
 
 
@@ -189,7 +189,7 @@ def _load_adapters(
         pairs = read_low_rank(Path(folder), weights.config, source if isinstance(source, Path) else _no_base)
         if "embed.weight" in pairs:
             changes[number] = pairs.pop("embed.weight")
-        add_adapter(weights, number, pairs, packer)
+        add_adapter(weights, number, pairs, packer, np.float32 if options.dtype == "float32" else np.float16)
     return changes
 
 

@@ -51,11 +51,10 @@ def pack_weights(
         elif weight.ndim == 1:
             mask = key_bias_mask(config) if name.endswith(".k.bias") else 1
             weights.vectors[name] = (weight.astype(np.float32) * mask).astype(np.float32)
-        elif quantize:
-            if name == "head.weight":
-                weight = _centre(weights, weight, packer)
-            weights.matrices[name] = quantise(weights, name, packer.floats(weight, lasting=False), packer, quantize)
-        elif dtype == "float32":  # narrower weights are widened as they are used
+        elif quantize and not (quantize == "int8" and _is_delicate(config, name, weight)):
+            mode = "int8" if _is_delicate(config, name, weight) else quantize
+            weights.matrices[name] = quantise(weights, name, packer.floats(weight, lasting=False), packer, mode)
+        elif quantize or dtype == "float32":  # narrower weights are widened as they are used
             weights.matrices[name] = replace(packer.floats(weight), rounding=Rounding.FLOAT32)
         else:
             weights.matrices[name] = packer.floats(weight if dtype == "auto" else weight.astype(dtype, copy=False))
@@ -65,24 +64,21 @@ def pack_weights(
     return weights
 
 
-def _centre(weights: Weights, head: NDArray[Any], packer: Packer) -> Floats:
-    """What all of a head's rows share can dwarf what sets them apart. It is kept out of the rounding, and added back."""
-    mean = head.mean(0, np.float32, keepdims=True)
-    weights.adapters["head.weight"] = {0: (packer.floats(mean), packer.floats(np.ones((len(head), 1), np.float16)))}
-    return head - mean
+def _is_delicate(config: PapaganConfig, name: str, weight: NDArray[Any]) -> bool:
+    """Whether its results are small differences of huge numbers, which 8 bits would cost a percent of perplexity."""
+    if name == "head.weight":  # in Pythia's, what all rows share dwarfs what sets them apart
+        some = weight[:: len(weight) // 256 + 1].astype(np.float32)
+        return bool(np.square(some.mean(0)).mean() > np.square(some).mean() / 2)
+    return config.qkv_bias and name.endswith(".k.weight")  # with a bias, queries grow to a thousand
 
 
 def quantise(weights: Weights, name: str, matrix: Matrix, packer: Packer, mode: str) -> Matrix:
     """`mode` is int8, int4, or `draft`, where size counts for more than accuracy."""
     *_, module, _ = name.split(".")
     whole_blocks = matrix.width % 256 == 0
-    # With a bias, queries can grow until a score is the small difference of huge numbers, and keys must stay close.
-    delicate = module == "k" and weights.config.qkv_bias
-    if delicate and mode == "int8":
-        return replace(matrix, rounding=Rounding.FLOAT32)
-    if mode == "draft" and not delicate:
+    if mode == "draft":
         kind = "Q4_K" if whole_blocks else "Q4_0"
-    elif mode == "int8" or delicate or module in ("embed", "head"):
+    elif mode == "int8" or module in ("embed", "head"):
         kind = "Q8_0"
     elif module in ("v", "down"):  # errors here cost the most
         kind = "Q5_K" if whole_blocks else "Q8_0"
@@ -94,9 +90,13 @@ def quantise(weights: Weights, name: str, matrix: Matrix, packer: Packer, mode: 
     return packer.quantised(matrix, kind, None if sizes is None else sizes + 0.1 * sizes.mean() + 1e-12)
 
 
-def add_adapter(weights: Weights, number: int, pairs: Mapping[str, tuple[Floats, Floats]], packer: Packer) -> None:
+def add_adapter(
+    weights: Weights, number: int, pairs: Mapping[str, tuple[Floats, Floats]], packer: Packer, dtype: type
+) -> None:
+    """Where the cache has 16 bits, so do adapters: each step reads all that are in use."""
+
     def pack(array: Floats) -> Matrix:
-        return packer.floats(array)
+        return packer.floats(array.astype(dtype))
 
     for name, (a, b) in pairs.items():
         weights.adapters.setdefault(name, {})[number] = pack(a), pack(b)
@@ -119,6 +119,8 @@ def add_decoder(
         block = f"blocks.{layer}"
         head_norms = [weights.norm(f"{block}.attn.{part}_norm") for part in "qk" if config.qk_norm]
         x = graph.norm("attention input", weights.norm(f"{block}.attn_norm"))
+        if layer == config.layers - 1:  # of the other rows, only this layer's keys and values are ever read
+            graph.narrow(*wanted)
         attended = graph.attend(x, [weights.linear(f"{block}.attn.{part}") for part in "qkv"], layer, turns, head_norms)
         if config.parallel_residual:
             x = graph.norm("mlp input", weights.norm(f"{block}.mlp_norm"))
@@ -129,5 +131,5 @@ def add_decoder(
         x = graph.activate(x, config.mlp, weights.linear(f"{block}.mlp.up"), gate)
         graph.project(x, [weights.linear(f"{block}.mlp.down")], graph.stream, add=True)
     logits = graph.batch.tiles("logits", config.vocab_size)
-    graph.project(graph.norm("head input", weights.norm("norm"), only=wanted), [weights.linear("head")], logits)
+    graph.project(graph.norm("head input", weights.norm("norm")), [weights.linear("head")], logits)
     return logits

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from papagan.backends.native.graph import Batch, Cache, Floats, Graph, Linear, Norm, scratch_bytes
-from papagan.backends.native.library import open_library
+from papagan.backends.native.library import MODULES, open_library
 from papagan.backends.native.records import CHUNK
 from papagan.backends.native.threads import Threads
 from papagan.backends.native.weights import Matrix, Packer, chunks_for
@@ -25,7 +25,7 @@ class NativeEncoder:
 
     def __init__(self, config: EncoderConfig, arrays: Iterable[tuple[str, NDArray[Any]]], options: Options) -> None:
         library = open_library()
-        library.prepare("attention", "layers", "quantise", "pool", "packing")
+        library.prepare(*MODULES)
         self._config, head_width = config, config.width // config.heads
         scratch = scratch_bytes(max(config.width, config.mlp_width), head_width, config.positions)
         self._threads = Threads(library, options.threads or usable_cores(), scratch)

@@ -21,7 +21,7 @@ Floats = NDArray[np.float32]
 class Linear:
     matrix: Matrix
     bias: Floats | None = None
-    adapters: dict[int, tuple[Matrix, Matrix]] = field(default_factory=dict)  # B @ A for an adapter's rows; 0: all
+    adapters: dict[int, tuple[Matrix, Matrix]] = field(default_factory=dict)  # each adds B @ A for its own rows
 
 
 @dataclass(frozen=True)
@@ -98,15 +98,15 @@ class Input:
     def __init__(self, graph: "Graph", name: str, width: int, rows: Rows, producer: NDArray[Any]) -> None:
         self.rows, self._graph, self._name, self._width, self._producer = rows, graph, name, width, producer
         self._outputs = np.zeros(len(Rounding), records.OUTPUT)
-        self._forms: dict[Rounding, int] = {}
+        self._forms: dict[Rounding, NDArray[np.uint8]] = {}
         producer["outputs"] = graph.address(self._outputs)
 
-    def form(self, rounding: Rounding) -> int:
+    def form(self, rounding: Rounding) -> NDArray[np.uint8]:
         if rounding not in self._forms:
             graph = self._graph
-            address = graph.address(graph.batch.buffer(self._name, chunks_for(self._width) * rounding.value))
-            self._outputs[len(self._forms)] = graph.library.rounding(rounding), address, rounding.value
-            self._forms[rounding] = address
+            buffer = graph.batch.buffer(self._name, chunks_for(self._width) * rounding.value)
+            self._outputs[len(self._forms)] = graph.library.rounding(rounding), graph.address(buffer), rounding.value
+            self._forms[rounding] = buffer
             self._producer["output_count"] = len(self._forms)
         return self._forms[rounding]
 
@@ -115,7 +115,8 @@ class Graph(Program):
     def __init__(self, library: Library, batch: Batch, cache: Cache, width: int, *, causal: bool) -> None:
         super().__init__(library)
         self.batch, self.cache, self.width = batch, cache, width
-        self.stream = batch.tiles("stream", width)
+        self.rows, self.stream = batch.rows, batch.tiles("stream", width)
+        self._chosen: NDArray[np.int32] | None = None
         self._places = {
             "row_table": batch.buffer("rows", records.ROW.itemsize),
             "tiles": batch.buffer("query tiles", batch.heads * records.TILE.itemsize),
@@ -132,12 +133,17 @@ class Graph(Program):
         fields |= _weights(matrix) | {"row": self.library.row(matrix.layout)}
         self.add("layers.embed", self.records(records.EMBED, fields), count=rows)
 
-    def norm(self, name: str, norm: Norm, *, in_place: bool = False, only: tuple[Rows, Any] | None = None) -> Input:
-        """The stream, normalised. `only` is some rows, and their numbers."""
-        rows, chosen = only or (self.batch.rows, None)
-        fields = {"source": self.stream, "source_rows": self.batch.rows.record, "chosen": chosen, "in_place": in_place}
+    def narrow(self, rows: Rows, chosen: NDArray[np.int32]) -> None:
+        """Go on with only these rows of the stream, and of what attention gives from now on."""
+        fields = {"source": self.stream, "source_rows": self.rows.record, "chosen": chosen}
+        self.stream = self._round("narrowed", self.width, rows, fields).form(Rounding.FLOAT32)
+        self.rows, self._chosen = rows, chosen
+
+    def norm(self, name: str, norm: Norm, *, in_place: bool = False) -> Input:
+        """The stream, normalised."""
+        fields = {"source": self.stream, "source_rows": self.rows.record, "in_place": in_place}
         fields |= {"kind": NORMS.index(norm.kind), "eps": norm.eps, "weight": norm.weight, "bias": norm.bias}
-        return self._round(name, self.width, rows, fields)
+        return self._round(name, self.width, self.rows, fields)
 
     def project(self, x: Input, linears: Sequence[Linear], out: NDArray[np.uint8], *, add: bool = False) -> None:
         """Each one's results start at a whole chunk of `out`."""
@@ -193,7 +199,7 @@ class Graph(Program):
         arguments = self.records(records.ATTENTION, fields)
         self.add("attention.rotate", arguments, cache.heads, batch.rows.record)
         self.add("attention.attend", arguments, cache.heads, batch.tile_count)
-        return self._round("attended", width, batch.rows, {"source": fields["out"]})
+        return self._round("attended", width, self.rows, {"source": fields["out"], "chosen": self._chosen})
 
     def _round(self, name: str, width: int, rows: Rows, fields: dict[str, Any]) -> Input:
         producer = self.records(records.NORM, fields | {"rows": rows.record, "width": width})

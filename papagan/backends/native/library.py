@@ -34,7 +34,7 @@ from papagan.sampling import GREEDY_BELOW
 
 log = logging.getLogger(__name__)
 
-STEP_MODULES = ("sampling", "attention", "layers", "pool", "packing")  # the slowest to compile first
+MODULES = ("sampling", "quantise", "attention", "layers", "pool", "packing")  # the slowest to compile first
 
 
 class Library:

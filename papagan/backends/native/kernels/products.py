@@ -13,8 +13,6 @@ from papagan.backends.native.kernels.layouts import Block, Layout, words_of
 from papagan.backends.native.records import AHEAD, CHUNK, CHUNK_BYTES, INT8_FIELDS, PANEL, Rounding
 from papagan.backends.native.target import InstructionSet
 
-INPUTS_AHEAD = 1
-
 
 def emit_product(module: ir.Module, isa: InstructionSet, layout: Layout, rounding: Rounding) -> None:
     """`product(panel, blocks, inputs, bytes between their chunks, sums, rows)` adds to `sums[rows][32]`."""
@@ -50,9 +48,6 @@ def emit_product(module: ir.Module, isa: InstructionSet, layout: Layout, roundin
 
                 together = arithmetic.rows_together
                 with f.loop(rows // together) as first:
-                    if per_chunk == 1 and INPUTS_AHEAD:
-                        for line in range(0, together * rounding.value, 64):
-                            (chunk + chunk_stride * INPUTS_AHEAD + first * (together * rounding.value) + line).prefetch()
                     add([first * together + r for r in range(together)])
                 with f.loop(rows, rows - rows % together) as row:
                     add([row])
