@@ -10,14 +10,18 @@ export PATH := $(abspath $(BIN)):$(PATH)
 GCC_FLAGS = $(if $(findstring Free Software,$(shell $(CXX) --version 2>/dev/null)),-fno-tree-dse -fno-dse)
 # The build splits these at spaces, so a checkout whose path has one builds untrimmed.
 LLAMA_ARGS = -DLLAVA_BUILD=OFF $(if $(word 2,$(CURDIR)),,-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/tools/llama-trim.cmake) \
-	$(if $(shell command -v nvcc >/dev/null && nvidia-smi -L 2>/dev/null),-DGGML_CUDA=ON)
+	$(if $(CUDA),-DGGML_CUDA=ON)
+CUDA = $(shell command -v nvcc >/dev/null && nvidia-smi -L 2>/dev/null)
+# llama.cpp is compiled only for a GGUF that our own kernels do not run, or that is to run on a GPU.
+RUNS_NATIVELY = $(if $(CUDA)$(findstring llamacpp,$(ARGS)),false,$(BIN)/python tools/runs_natively.py "$(MODEL)")
 
 PEER := bench/llama.cpp
 export LLAMA_SERVER ?= $(PEER)/build/bin/llama-server
 
-.PHONY: serve install test lint bench bench-gpu
+.PHONY: serve install test lint bench bench-gpu gpu-wheels
 
-serve: $(VENV)/.base $(if $(filter %.gguf %.GGUF,$(MODEL)),$(VENV)/.gguf)
+serve: $(VENV)/.base
+	$(if $(filter %.gguf %.GGUF,$(MODEL))$(findstring :,$(MODEL)),@$(RUNS_NATIVELY) || $(MAKE) --silent $(VENV)/.gguf)
 	$(BIN)/papagan serve $(if $(MODEL),"$(MODEL)") $(ARGS)
 
 install: $(VENV)/.dev
@@ -28,15 +32,18 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+test: lint $(VENV)/.clients
+	CLIENTS_PYTHON="$(abspath $(VENV))/clients/bin/python" $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-# The cases are named in ARGS; only `llama`, or all of them, needs the peer.
-bench: $(VENV)/.dev $(if $(filter llama,$(ARGS))$(filter -% all,$(or $(firstword $(ARGS)),all)),$(LLAMA_SERVER))
+# The cases are named in ARGS; only some need the peer.
+bench: $(VENV)/.dev $(if $(filter llama start small,$(ARGS))$(filter -% all,$(or $(firstword $(ARGS)),all)),$(LLAMA_SERVER))
 	$(BIN)/python bench/serving.py $(ARGS)
 
 bench-gpu: $(VENV)/.dev
 	$(BIN)/python bench/gpu.py $(ARGS)
+
+gpu-wheels:
+	$(PYTHON) bench/gpu.py --gather
 
 # The peer is the very llama.cpp that we bind, with the same flags. Ready-made builds may lack this processor's code.
 $(PEER)/build/bin/llama-server: | $(VENV)/.dev
@@ -66,4 +73,11 @@ $(VENV)/.gguf: $(VENV)/.base
 $(VENV)/.dev: $(VENV)/.gguf
 	@echo "Installing the training and development packages."
 	$(INSTALL) --editable ".[train,ray,dev]"
+	@touch $@
+
+# LangChain, LiteLLM and the other clients that tests drive want versions of their own.
+$(VENV)/.clients: tests/server/clients.txt | $(BIN)/python
+	@echo "Installing the clients that the tests drive."
+	$(BIN)/python -m venv $(VENV)/clients
+	$(VENV)/clients/bin/python -m pip install --quiet --requirement $<
 	@touch $@

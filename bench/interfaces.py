@@ -41,10 +41,9 @@ def run(gguf: Path, options: argparse.Namespace) -> str:
         mine, theirs = alternate(sides, options.runs)
         rows.append(comparison(case, mine, PEER, theirs))
 
-    with papagan.load(gguf, backend=BACKENDS[0], drafts=False) as ours:
-        with papagan.load(gguf, backend=BACKENDS[1], drafts=False) as peer:
-            for load in (Load(1, 16, 48), Load(8, 24, 40)):
-                compare(f"`papagan.load`, {load}", [partial(in_python, model, load) for model in (ours, peer)])
+    with papagan.load(gguf, drafts=False) as ours, papagan.load(gguf, backend="llamacpp", drafts=False) as peer:
+        for load in (Load(1, 16, 48), Load(8, 24, 40)):
+            compare(f"`papagan.load`, {load}", [partial(in_python, model, load) for model in (ours, peer)])
     chat = ["chat", gguf, "--max-tokens", 48, "--temperature", 0, "--no-drafts"]
     compare("`papagan chat`, 500 + 48", [partial(command, chat, name, 48, make_prompt(500)) for name in BACKENDS])
     with tempfile.TemporaryDirectory() as folder:

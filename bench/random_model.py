@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
-from papagan.formats.folder.writer import save_model
 from papagan.formats.assets import PAPAGAN_SAMPLING, Assets
+from papagan.formats.folder.writer import save_model
 from papagan.model.config import PRESETS, PapaganConfig
 from papagan.model.transformer import Papagan
 from papagan.text.templates import PapaganTemplate

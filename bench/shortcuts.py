@@ -40,10 +40,12 @@ def chat(server: servers.Server, *turns: str, tokens: int, **fields) -> Measure:
 def drafts(model: str, options: argparse.Namespace) -> str:
     rows = []
     with servers.papagan(model, drafts=True) as ours, servers.papagan(model) as plain:
-        chat(ours, TASKS["A new story"], tokens=8)
-        time.sleep(20)  # the 4-bit copy is made in idle time, after the first answer
+        time.sleep(20)  # the 4-bit copy is made in idle time
         cases = [(name, task, {}) for name, task in TASKS.items()]
-        for name, task, fields in [*cases, ("The story at temperature 0.7", TASKS["A new story"], {"temperature": 0.7})]:
+        for name, task, fields in [
+            *cases,
+            ("The story at temperature 0.7", TASKS["A new story"], {"temperature": 0.7}),
+        ]:
             tries = [partial(chat, server, task, tokens=64, seed=1, **fields) for server in (ours, plain)]
             mine, theirs = ([1000 / run.between_tokens_ms for run in side] for side in alternate(tries, options.runs))
             rows.append(comparison(name, mine, "ourselves, without drafts", theirs))

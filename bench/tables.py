@@ -15,7 +15,9 @@ def spread(values: Sequence[float], digits: int = 1) -> str:
     return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
-def comparison(case: str, ours: Sequence[float], peer: str, theirs: Sequence[float], digits: int = 1) -> tuple[str, ...]:
+def comparison(
+    case: str, ours: Sequence[float], peer: str, theirs: Sequence[float], digits: int = 1
+) -> tuple[str, ...]:
     ratio = statistics.median(ours) / statistics.median(theirs)
     return case, spread(ours, digits), peer, spread(theirs, digits), f"{ratio:.2f}×"
 
