@@ -10,11 +10,11 @@ import argparse
 
 import numpy as np
 import torch
-from train_common import WARM_UP, compare, speed, time_ours, time_trainer
+from train_common import WARM_UP, compare, precision, speed, time_ours, time_trainer
 
 from papagan.formats.folder.config import to_hf
-from papagan_training.train.data import TextData
 from papagan_training.train.job import Job
+from papagan_training.train.objectives.text import TextObjective
 from papagan_training.train.pretrain import new_config
 from papagan_training.train.settings import PretrainSettings, load_settings
 
@@ -30,11 +30,11 @@ class RandomWindows:
 
 
 def make_job(options):
-    given = ["device=cuda"] if options.gpu else ["device=cpu", "precision=float32", "optimizer.name=adamw"]
+    given = ["device=cuda"] if options.gpu else ["device=cpu", "optimizer.name=adamw"]
     settings = load_settings(PretrainSettings, "papagan-1.3b" if options.gpu else None, given + options.settings)
     config = new_config(settings.model, 32_000 if options.gpu else 8000, settings.context or 1024)
     windows, steps = RandomWindows(config), WARM_UP + (options.steps or (20 if options.gpu else 4))
-    data = TextData(windows, windows, config.context, settings.batch_tokens)
+    data = TextObjective(windows, windows, config.context, settings.batch_tokens)
     return Job("pretrain", settings, config, None, data, steps, 3e-4, steps, {}, {}, parallel=settings.parallel)
 
 
@@ -49,7 +49,7 @@ def trainer_speed(job, batch):
         ids = torch.stack([row["input_ids"] for row in some])
         return {"input_ids": ids, "labels": ids}
 
-    seconds = time_trainer(model, rows, collate, batch, per_step // batch)
+    seconds = time_trainer(model, rows, collate, batch, per_step // batch, precision(job))
     return speed(seconds, [job.settings.batch_tokens] * job.steps)
 
 

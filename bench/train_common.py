@@ -29,7 +29,7 @@ def time_ours(job):
     return seconds, tokens, plan
 
 
-def time_trainer(model, rows, collate, batch, accumulation):
+def time_trainer(model, rows, collate, batch, accumulation, precision):
     """The seconds of each step of `Trainer` over the rows in order, with its default fused AdamW and SDPA."""
     from torch.utils.data import SequentialSampler
     from transformers import Trainer, TrainerCallback, TrainingArguments
@@ -53,12 +53,22 @@ def time_trainer(model, rows, collate, batch, accumulation):
             gradient_accumulation_steps=accumulation,
             num_train_epochs=1,
             use_cpu=True,
+            bf16=precision == "bfloat16",
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
         )
         InOrder(model, arguments, train_dataset=rows, data_collator=collate, callbacks=[Clock()]).train()
     return [after - before for before, after in pairwise(marks)]
+
+
+def precision(job):
+    """The peer gets the number type that we would use."""
+    import torch
+
+    from papagan_training.train.plan import choose_dtype
+
+    return str(choose_dtype(job, torch.device("cpu"))).removeprefix("torch.")
 
 
 def speed(seconds, tokens):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
+from papagan_training.train.data import IGNORED, Part
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
@@ -17,7 +18,6 @@ from papagan.text.templates import JinjaTemplate, PapaganTemplate
 from papagan.tokenizer import load_tokenizer
 from papagan_training.common.checkpoints import checkpoint_source, list_checkpoints
 from papagan_training.train import loop
-from papagan_training.train.data import IGNORED, Part
 from papagan_training.train.examples import encode, hold_out
 from papagan_training.train.pretrain import pretrain
 from papagan_training.train.settings import SftSettings

@@ -15,9 +15,10 @@ from papagan.model.transformer import Papagan
 from papagan_training.common.readers import Input
 from papagan_training.corpus.plan import InputFile
 from papagan_training.recipes.settings import Recipe
-from papagan_training.train.data import TextData
+from papagan_training.train.cpu import prepare_processor
 from papagan_training.train.job import Job, locate_trainable
-from papagan_training.train.plan import Plan, make_plan, prepare_processor
+from papagan_training.train.objectives.text import TextObjective
+from papagan_training.train.plan import Plan, make_plan
 from papagan_training.train.pretrain import new_config
 from papagan_training.train.settings import Parallel
 from papagan_training.train.tuning import Tuning
@@ -53,15 +54,18 @@ def estimate(recipe: Recipe, text: list[Input], pending: set[str], out: Path) ->
         check_quantisable(job.config, kind)
     jobs = {"pretrain": job, "sft": _tuning(recipe, job)}
     plans = {name: _plan(each, recipe.processes) for name, each in jobs.items() if name in pending}
-    shortages = [
-        f"{name} needs about {_gb(needed)} of memory on {plan.device}, and {_gb(plan.free_memory)} is free. "
-        "Use a larger GPU, several with --processes, or a smaller model."
-        for name, plan in plans.items()
-        if (needed := plan.memory * (plan.processes if plan.device == "cpu" else 1)) > _SLACK * plan.free_memory
-    ]
+    shortages = []
+    for name, plan in plans.items():
+        needed = plan.memory * (plan.processes if plan.device == "cpu" else 1)
+        if needed > _SLACK * plan.free_memory:
+            shortages.append(
+                f"{name} needs about {_gb(needed)} of memory on {plan.device}, and {_gb(plan.free_memory)} is free. "
+                "Use a larger GPU, several with --processes, or a smaller model."
+            )
     disk = _disk(recipe, pending, characters, job.config, plans, kinds, out)
     folder = next(path for path in (out, *out.parents) if path.exists())
-    if disk > (free := shutil.disk_usage(folder).free):
+    free = shutil.disk_usage(folder).free
+    if disk > free:
         shortages.append(f"The run needs about {_gb(disk)} of disk in {folder}, and {_gb(free)} is free.")
     return Budget(disk, free, plans.get("pretrain"), shortages)
 
@@ -81,7 +85,7 @@ def _stand_in(recipe: Recipe, characters: int) -> Job:
         )
     tokens = own.tokens or (own.epochs or 1) * characters / _CHARACTERS_A_TOKEN
     nothing: Any = SimpleNamespace(characters=0)
-    data = TextData(nothing, nothing, context, own.batch_tokens)
+    data = TextObjective(nothing, nothing, context, own.batch_tokens)
     steps = own.steps or max(1, round(tokens / own.batch_tokens))
     return Job("pretrain", own, config, nothing, data, steps, own.optimizer.lr or 0, 1, {}, {}, parallel=own.parallel)
 
@@ -89,12 +93,13 @@ def _stand_in(recipe: Recipe, characters: int) -> Job:
 def _tuning(recipe: Recipe, base: Job) -> Job:
     """The worst case: a conversation of the greatest length in every process."""
     own = recipe.sft
-    if (length := own.max_length or min(base.config.context, 4096)) > base.config.context and recipe.chat:
+    length = own.max_length or min(base.config.context, 4096)
+    if length > base.config.context and recipe.chat:
         raise PapaganError(f"sft.max_length ({length:,}) is more than the model's context ({base.config.context:,}).")
     nothing: Any = SimpleNamespace(characters=0)
-    data = TextData(nothing, nothing, length, length * recipe.processes)
+    data = TextObjective(nothing, nothing, length, length * recipe.processes)
     tuning = None if own.full else Tuning(own.lora, (0,), {})
-    return replace(base, kind="sft", settings=own, data=data, tuning=tuning, parallel=Parallel())
+    return replace(base, kind="sft", settings=own, objective=data, tuning=tuning, parallel=Parallel())
 
 
 def _plan(job: Job, processes: int) -> Plan:

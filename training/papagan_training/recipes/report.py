@@ -16,8 +16,6 @@ from papagan_training.common.digests import digest
 from papagan_training.evaluate.table import lines
 from papagan_training.recipes.stage import Stage
 
-_CURVE_POINTS = 400
-
 
 class Report(Stage):
     name, place = "report", "report.html"
@@ -58,23 +56,19 @@ class Report(Stage):
 
 def curve(run: Path, published: dict[int, float]) -> str:
     """A run's loss as an image that the page holds in itself."""
-    import numpy as np
     from matplotlib.figure import Figure
 
-    from papagan_training.train.report import read_metrics
+    from papagan_training.train.report import draw_curve, read_metrics
 
-    rows = read_metrics(run)
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    axes = figure.add_subplot(xlabel="step", ylabel="loss")
-    axes.grid(alpha=0.3)
-    if steps := [(row["step"], row["loss"]) for row in rows if "loss" in row]:
-        groups = np.array_split(np.array(steps), min(len(steps), _CURVE_POINTS))
-        axes.plot(*np.array([group.mean(0) for group in groups]).T, label="training", linewidth=1)
-    if readings := [(row["step"], row["validation_loss"]) for row in rows if "validation_loss" in row]:
-        axes.plot(*zip(*readings, strict=True), "o-", label="validation", markersize=4)
+    axes = figure.add_subplot(ylabel="loss")
+    rows = read_metrics(run)
+    if any("loss" in row for row in rows):
+        draw_curve(axes, rows)
     if published:
         axes.plot(list(published), list(published.values()), "kD", label="published")
     if axes.lines:
         axes.legend()
-    figure.savefig(image := io.BytesIO(), format="png", dpi=110)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=110)
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()

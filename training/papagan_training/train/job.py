@@ -17,7 +17,7 @@ from papagan.formats.folder.config import read_config
 from papagan.formats.folder.names import part_of
 from papagan.model.config import PapaganConfig
 from papagan.model.transformer import Papagan
-from papagan_training.train.data import Data
+from papagan_training.train.objectives import Objective
 from papagan_training.train.settings import Parallel, Training
 from papagan_training.train.tuning import Tuning
 
@@ -28,7 +28,7 @@ class Job:
     settings: Training
     config: PapaganConfig
     assets: Assets
-    data: Data
+    objective: Objective
     steps: int
     lr: float
     validate_every: int
@@ -57,6 +57,7 @@ class Result:
     perplexity: float | None
     bits_per_character: float | None
     stopped: str | None  # why the run ended before its last step
+    comparison: dict[str, Any] | None = None  # of the model before and after fine-tuning
 
 
 def locate_trainable(model: str) -> Path:

@@ -14,9 +14,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import current_thread, main_thread
 
-import psutil
-
 from papagan.errors import PapaganError
+from papagan.machine import usable_cores
 
 RENDEZVOUS = "PAPAGAN_RENDEZVOUS"  # a file through which the processes find each other
 _GRACE_SECONDS = 10  # for the others to say why they stop, once one has
@@ -30,7 +29,7 @@ def launched() -> tuple[int, int]:
 def launch(arguments: Sequence[str], processes: int, stdout: int | None = None) -> int:
     """Run `papagan ARGUMENTS` in so many processes, and return the exit code of the first that failed, or 0."""
     defaults = {
-        "OMP_NUM_THREADS": str(max(1, (psutil.cpu_count(logical=False) or 1) // processes)),
+        "OMP_NUM_THREADS": str(max(1, usable_cores() // processes)),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     }
     children: list[subprocess.Popen[bytes]] = []
@@ -61,7 +60,8 @@ def _wait(children: Sequence[subprocess.Popen[bytes]]) -> int:
     code, deadline = 0, float("inf")
     while time.monotonic() < deadline:
         codes = [child.poll() for child in children]
-        if not code and (code := next(filter(None, codes), 0)):
+        if not code and any(codes):
+            code = next(filter(None, codes))
             deadline = time.monotonic() + _GRACE_SECONDS
         if None not in codes:
             break

@@ -6,15 +6,16 @@ from torch import Tensor, nn
 from papagan.errors import PapaganError
 from papagan.model.config import PapaganConfig
 from papagan.model.transformer import Papagan
-from papagan_training.train.data import Batch, Part
 from papagan_training.train.learner import Learner, prepare_block
+from papagan_training.train.objectives import Batch, Objective, Part
 from papagan_training.train.settings import Parallel
 from papagan_training.train.world import World
 
 
 def data_processes(parallel: Parallel, config: PapaganConfig, processes: int) -> int:
     """How many processes divide each batch, after checking that the layout is possible."""
-    if processes % (needed := parallel.pipeline * parallel.tensor * parallel.replicas):
+    needed = parallel.pipeline * parallel.tensor * parallel.replicas
+    if processes % needed:
         raise PapaganError(
             f"This layout (pipeline {parallel.pipeline}, tensor {parallel.tensor}, replicas {parallel.replicas}) needs "
             f"a multiple of {needed} processes, not {processes}. Start them with --processes, or torchrun."
@@ -62,15 +63,15 @@ class Layout:
         """How many processes hold each value of this parameter."""
         return 1
 
-    def learn(self, batches: list[Batch]) -> Tensor:
-        """Add up the gradients of the batches, and return this process's share of their loss."""
+    def learn(self, objective: Objective, batches: list[Batch], scale: float) -> Tensor:
+        """Add up the gradients of `scale` times the batches' loss, and return this process's share of that loss."""
         total = torch.zeros(1, device=self.world.device)
         for batch in batches:
-            loss = self.learner(*batch.to(self.world.device))
+            loss = objective.loss(self.learner, batch.to(self.world.device), scale)
             loss.backward()
             total += loss.detach()
         return total
 
     @torch.no_grad()
-    def measure(self, batches: list[Batch]) -> Tensor:
-        return torch.stack([self.learner(*batch.to(self.world.device)) for batch in batches]).sum()
+    def measure(self, objective: Objective, batches: list[Batch]) -> Tensor:
+        return torch.stack([objective.measure(self.learner, batch.to(self.world.device)) for batch in batches]).sum(0)

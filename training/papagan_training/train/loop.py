@@ -1,4 +1,4 @@
-"""The training loop: steps, readings, checkpoints, and the ways in which a run ends."""
+"""The training loop: steps, validation, checkpoints, and the ways in which a run ends."""
 
 import gc
 import logging
@@ -16,13 +16,13 @@ from safetensors import SafetensorError
 from papagan.errors import PapaganError
 from papagan.files import read_json, write_json
 from papagan_training.common.checkpoints import Checkpoint, best_checkpoint, list_checkpoints
+from papagan_training.train.cpu import prepare_processor
 from papagan_training.train.job import Job, Result
 from papagan_training.train.launch import on_stop_signals
-from papagan_training.train.plan import Plan, make_plan, prepare_processor
+from papagan_training.train.plan import Plan, make_plan
 from papagan_training.train.report import Report, describe_plan, plot_curves
 from papagan_training.train.run_folder import RESULT, claim, export, prune, save_checkpoint
 from papagan_training.train.saving import read_state
-from papagan_training.train.settings import Validation
 from papagan_training.train.trainer import Diverged, Trainer
 from papagan_training.train.world import World, join
 
@@ -46,21 +46,25 @@ class State:
     seconds: float = 0.0
     loss: float = 0.0
     loss_scale: float = 1.0
-    reading: dict[str, float] = field(default_factory=dict)  # at this step
+    reading: dict[str, float] = field(default_factory=dict)  # the validation figures at this step
     best_loss: float | None = None
     best_step: int = 0
-    worse: int = 0  # readings in a row above the best by the margin
+    worse: int = 0  # validations in a row above the best by the margin
     stopped: str | None = None
 
-    def judge(self, rule: Validation, steps: int) -> None:
-        loss = self.reading["validation_loss"]
+    def judge(self, job: Job) -> None:
+        """Take in the figures of a validation, and decide whether the run ends early."""
+        rule, steps, loss = job.settings.validation, job.steps, self.reading.get("validation_loss")
+        self.stopped = job.objective.reached(self.reading) if self.step < steps else None
+        if loss is None:
+            return
         if self.best_loss is None or loss < self.best_loss:
             self.best_loss, self.best_step = loss, self.step
         self.worse = self.worse + 1 if loss > self.best_loss + rule.margin else 0
         if 0 < rule.patience <= self.worse and self.step < steps:
             self.stopped = (
                 f"the validation loss stayed more than {rule.margin:g} above its best ({self.best_loss:.4f} at step "
-                f"{self.best_step:,}) for {self.worse} readings in a row, as it does when a model overfits"
+                f"{self.best_step:,}) for {self.worse} validations in a row, as it does when a model overfits"
             )
 
 
@@ -73,7 +77,7 @@ def plan_job(job: Job) -> tuple[Plan, World]:
 def train(job: Job, out: Path) -> Result:
     """Start the job in `out`, or go on with it there, and export its best checkpoint. Every process calls this."""
     plan, world = plan_job(job)
-    with ExitStack() as stack, _explaining(out, plan):
+    with world.leaving_at_once(unless=Interrupted), ExitStack() as stack, _explaining(out, plan):
         with world.together():
             if world.first:
                 stack.enter_context(claim(out, job))
@@ -85,20 +89,25 @@ def train(job: Job, out: Path) -> Result:
             if any(out.glob("model/*")) or (out / "adapter").exists():
                 raise PapaganError(f"{out} holds a model, but its run is not finished. Move that model away first.")
             _say(world, describe_plan(plan))
+            _check_memory(plan)
+            job.objective.prepare(out, world)
             _take_steps(job, plan, world, out, last)
             gc.collect()  # the trainer's memory, before the export needs it
         with world.together():
             if world.first:
-                _finish(out, job)
+                _finish(out, job, world)
         return _result(out, job)
 
 
-def _take_steps(job: Job, plan: Plan, world: World, out: Path, last: Checkpoint | None) -> None:
+def _check_memory(plan: Plan) -> None:
     if plan.device == "cpu" and plan.memory > 1.25 * plan.free_memory:
         raise PapaganError(
             f"This run needs about {plan.memory / 1e9:.0f} GB of memory, and {plan.free_memory / 1e9:.0f} GB is free. "
             "Train a smaller model, or use a GPU."
         )
+
+
+def _take_steps(job: Job, plan: Plan, world: World, out: Path, last: Checkpoint | None) -> None:
     trainer, state = Trainer(job, plan, world), State(**last.state) if last else State()
     if last:
         read_state(trainer, last.path)
@@ -106,18 +115,22 @@ def _take_steps(job: Job, plan: Plan, world: World, out: Path, last: Checkpoint 
         _say(world, f"Going on from step {state.step:,}.")
     elif not job.tuning:
         trainer.fill(job.first_weights(trainer.weights))
-    rule, validates = job.settings.checkpoints, job.data.validation_characters > 0
+    rule, validates = job.settings.checkpoints, job.objective.validates
     with ExitStack() as stack, _catching_signals() as caught:
         with world.together():
             report = Report(out, plan, state.step, job.settings.tensorboard, stack) if world.first else None
-        if validates and job.start and not last:  # what the model knew before
-            _record(world, report, {"step": 0, "tokens": 0} | trainer.validate())
+        if validates and job.start and state.step == 0:
+            state.reading = trainer.validate()
+            _record(world, report, {"step": 0, "tokens": 0} | state.reading)
+            # The start competes for the export. Patience ignores it, as the loss often rises with a fresh warm-up.
+            if "validation_loss" in state.reading and not last:
+                save_checkpoint(out, trainer, asdict(state), state.reading["validation_loss"])
         saved = time.monotonic()
         while state.step < job.steps and not state.stopped:
             row = _step(trainer, plan, state)
             if validates and (state.step % job.validate_every == 0 or state.step == job.steps):
                 state.reading = trainer.validate()
-                state.judge(job.settings.validation, job.steps)
+                state.judge(job)
             _record(world, report, row | state.reading)
             late = rule.minutes is not None and time.monotonic() - saved > 60 * rule.minutes
             # Clocks and signals differ between processes, so they agree first.
@@ -157,16 +170,19 @@ def _record(world: World, report: Report | None, row: dict[str, Any]) -> None:
             report.add({"step": row["step"]} | row)
 
 
-def _finish(out: Path, job: Job) -> None:
+def _finish(out: Path, job: Job, world: World) -> None:
     best, state = best_checkpoint(out), State(**list_checkpoints(out)[-1].state)
     if state.stopped:
         logger.info("Stopped at step %s: %s.", f"{state.step:,}", state.stopped)
     prune(out, job.settings.checkpoints.keep)
     export(out, job, best)
     plot_curves(out)
-    reading = dict.fromkeys(("validation_loss", "perplexity", "bits_per_character")) | best.state["reading"]
+    if best.step == 0:
+        logger.warning("No step lowered the validation loss, so the model is the one that the run began with.")
+    figures = {key: best.state["reading"].get(key) for key in ("validation_loss", "perplexity", "bits_per_character")}
     totals = {"steps": state.step, "tokens": state.tokens, "seconds": round(state.seconds, 1), "loss": state.loss}
-    write_json(out / RESULT, totals | {"best_step": best.step, **reading, "stopped": state.stopped})
+    ending = {"best_step": best.step, "stopped": state.stopped} | job.objective.conclude(out, world)
+    write_json(out / RESULT, totals | figures | ending)
 
 
 def _result(out: Path, job: Job) -> Result:

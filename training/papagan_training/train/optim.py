@@ -26,9 +26,10 @@ def decay_start(schedule: settings.Schedule, steps: int) -> int:
 
 def rate_share(schedule: settings.Schedule, step: int, steps: int) -> float:
     """The share of the peak rate at `step`, which counts from 1. No step is spent at a rate of zero."""
-    if step <= (warmup := warmup_steps(schedule, steps)):
+    warmup, start = warmup_steps(schedule, steps), decay_start(schedule, steps)
+    if step <= warmup:
         return step / warmup
-    if step <= (start := decay_start(schedule, steps)):
+    if step <= start:
         return 1.0
     done = (step - start) / (steps + 1 - start)
     left = 1 - done if schedule.name == "wsd" else (1 + math.cos(math.pi * done)) / 2
@@ -62,7 +63,8 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in group["params"]:
-                if not (state := self.state[weight]):
+                state = self.state[weight]
+                if not state:
                     state["momentum"] = torch.zeros_like(weight)
                 gradient, momentum = local(weight.grad), local(state["momentum"])
                 momentum.lerp_(gradient, 1 - group["momentum"])

@@ -12,8 +12,8 @@ from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGP
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from papagan.model.transformer import Papagan
-from papagan_training.train.data import Batch, Part
 from papagan_training.train.layout import Layout, data_processes
+from papagan_training.train.objectives import Batch, Objective, Part
 from papagan_training.train.settings import Parallel
 from papagan_training.train.world import World, local, mesh_of
 
@@ -88,8 +88,8 @@ class Sharded(Layout):
         )
         return self.stage_size // parts * (2 if name == "embed.weight" and self._tied_ends else 1)
 
-    def learn(self, batches: list[Batch]) -> Tensor:
-        total = super().learn(batches) if self._stages == 1 else self._learn_in_stages(batches)
+    def learn(self, objective: Objective, batches: list[Batch], scale: float) -> Tensor:
+        total = super().learn(objective, batches, scale) if self._stages == 1 else self._learn_in_stages(batches, scale)
         for name, weight in self.weights.items():
             if weight.grad is None:
                 continue
@@ -103,7 +103,8 @@ class Sharded(Layout):
                 dist.all_reduce(gradient, group=self._tied_ends)
         return total
 
-    def _learn_in_stages(self, batches: list[Batch]) -> Tensor:
+    def _learn_in_stages(self, batches: list[Batch], scale: float) -> Tensor:
+        """Only pretraining has pipelines, so the loss is the learner's own."""
         device = self.world.device
         if self._schedule is None:
             stage = PipelineStage(
@@ -116,26 +117,30 @@ class Sharded(Layout):
         targets = torch.cat([batch.targets for batch in batches]).to(device)
         losses: list[Tensor] = []
         inputs = [tokens] if self._stage == 0 else []
-        self._schedule.step(*inputs, targets=targets, target=targets, losses=losses, return_outputs=False)
+        self._schedule.step(*inputs, targets=targets, scale=scale, target=targets, losses=losses, return_outputs=False)
         return sum((loss.detach() for loss in losses), torch.zeros(1, device=device))
 
-    @torch.no_grad()
-    def measure(self, batches: list[Batch]) -> Tensor:
-        """Forward only, handed down the stages: a schedule would insist on a training step's number of batches."""
-        device, group = self.world.device, self._mesh["stage"].get_group()
-        total = torch.zeros(1, device=device)
-        for batch in batches:
-            x, targets, lengths = batch.to(device)
-            if self._stage > 0:
-                x = torch.empty(*x.shape, self.model.config.width, dtype=self._stream_dtype, device=device)
-                dist.recv(x, group=group, group_src=self._stage - 1)
-            out = self.learner(x, targets, lengths)
-            if self.learner.last:
-                total += out
-            else:
-                dist.send(out.to(self._stream_dtype).contiguous(), group=group, group_dst=self._stage + 1)
+    def measure(self, objective: Objective, batches: list[Batch]) -> Tensor:
+        sums = super().measure(objective, batches) if self._stages == 1 else self._measure_in_stages(batches)
         # No backward pass follows to free the gathered weights.
         for module in self.learner.modules():
             if isinstance(module, FSDPModule):
                 module.reshard()
+        return sums
+
+    @torch.no_grad()
+    def _measure_in_stages(self, batches: list[Batch]) -> Tensor:
+        """Forward only, handed down the stages: a schedule would insist on a training step's number of batches."""
+        device, group = self.world.device, self._mesh["stage"].get_group()
+        total = torch.zeros(1, device=device)
+        for batch in batches:
+            x, targets, *_ = batch.to(device)
+            if self._stage > 0:
+                x = torch.empty(*x.shape, self.model.config.width, dtype=self._stream_dtype, device=device)
+                dist.recv(x, group=group, group_src=self._stage - 1)
+            out = self.learner(x, targets, scale=1.0)
+            if self.learner.last:
+                total += out
+            else:
+                dist.send(out.to(self._stream_dtype).contiguous(), group=group, group_dst=self._stage + 1)
         return total

@@ -1,8 +1,6 @@
 """Fitting a run to its hardware: number type, micro-batch, memory and expected time."""
 
-import ctypes
 import os
-import platform
 import re
 import time
 from dataclasses import dataclass
@@ -13,9 +11,11 @@ import torch
 
 from papagan.devices import describe_device, has_bfloat16
 from papagan.errors import PapaganError
-from papagan.machine import free_memory, usable_cores
+from papagan.machine import free_memory
 from papagan.model.config import PapaganConfig
 from papagan.model.transformer import Papagan
+from papagan_training.train.attention import QUERY_BLOCK
+from papagan_training.train.cpu import product
 from papagan_training.train.job import Job
 from papagan_training.train.layout import data_processes
 from papagan_training.train.loss import SLICE_LOGITS
@@ -63,7 +63,7 @@ class Plan:
 def make_plan(job: Job, world: World) -> Plan:
     settings, config, device = job.settings, job.config, world.device
     sharing = data_processes(job.parallel, config, world.size)
-    dtype = _precision(settings.precision, device)
+    dtype = choose_dtype(job, device)
     model = Papagan.skeleton(config)
     parameters = sum(weight.numel() for weight in model.parameters())
     if job.tuning:
@@ -77,21 +77,24 @@ def make_plan(job: Job, world: World) -> Plan:
     def token_bytes(recompute: bool) -> int:
         # The first of a pipeline's stages holds a batch for each stage, so stages save nothing here.
         eager = activation_bytes(config, dtype, recompute, job.parallel.tensor)
+        if device.type == "cpu" and not compiled:  # attention keeps its probabilities
+            keys = (job.objective.longest + QUERY_BLOCK) // 2
+            return eager + (2 if recompute else config.layers) * config.heads * keys * dtype.itemsize
         return round(eager * _KEPT_WHEN_COMPILED) if compiled and not recompute else eager
 
     # A pipeline idles while it fills and drains, so it wants several batches for each stage.
-    wanted = job.data.step_tokens / sharing / (4 * job.parallel.pipeline) if job.parallel.pipeline > 1 else 2**16
+    wanted = job.objective.step_tokens / sharing / (4 * job.parallel.pipeline) if job.parallel.pipeline > 1 else 2**16
     # On a CPU, free memory decides only recomputation, which changes no bit; another cut of the batch would.
     given = settings.micro_batch_tokens or (min(wanted, _CPU_MICRO_TOKENS) if device.type == "cpu" else None)
     recompute = settings.activation_checkpointing
     if recompute is None:
-        recompute = token_bytes(False) * job.data.micro_tokens(sharing, int(given or 1))[1] > spare
-    micro, held = job.data.micro_tokens(sharing, max(1, int(given or min(wanted, spare / token_bytes(recompute)))))
+        recompute = token_bytes(False) * job.objective.micro_tokens(sharing, int(given or 1))[1] > spare
+    micro, held = job.objective.micro_tokens(sharing, max(1, int(given or min(wanted, spare / token_bytes(recompute)))))
     return Plan(
         parameters=parameters,
         trainable=trainable,
         steps=job.steps,
-        tokens=round(job.steps * job.data.step_tokens),
+        tokens=round(job.steps * job.objective.step_tokens),
         lr=job.lr,
         device=describe_device(device),
         processes=world.size,
@@ -106,7 +109,11 @@ def make_plan(job: Job, world: World) -> Plan:
     )
 
 
-def _precision(name: str, device: torch.device) -> torch.dtype:
+def choose_dtype(job: Job, device: torch.device) -> torch.dtype:
+    name = job.settings.precision
+    if name == "auto" and job.start and job.config.norm == "layer":
+        # Trained GPT-NeoX models have logits near 1,000 and very large keys, of which 16 bits keep too little.
+        return torch.float32
     if name == "auto":
         return torch.bfloat16 if has_bfloat16(device) else torch.float16 if device.type == "cuda" else torch.float32
     if name == "bfloat16" and device.type != "cpu" and not has_bfloat16(device):
@@ -164,8 +171,8 @@ def _flops_per_token(job: Job, parameters: int) -> float:
     """As in PaLM's definition of MFU: attention counts in full, recomputation not at all."""
     config = job.config
     head = config.vocab_size * config.width
-    used = parameters - head * (1 if config.tied else 2) + head * job.data.target_share
-    return (4 if job.tuning else 6) * used + 12 * config.layers * config.heads * config.head_dim * job.data.typical
+    used = parameters - head * (1 if config.tied else 2) + head * job.objective.target_share
+    return (4 if job.tuning else 6) * used + 12 * config.layers * config.heads * config.head_dim * job.objective.typical
 
 
 def rated_flops(gpu: str) -> float | None:
@@ -175,7 +182,8 @@ def rated_flops(gpu: str) -> float | None:
 @cache
 def _peak_flops(device: torch.device, dtype: torch.dtype, threads: int) -> float:
     """A known GPU's rating, or else the best of some timed products."""
-    if device.type == "cuda" and dtype != torch.float32 and (rated := rated_flops(torch.cuda.get_device_name(device))):
+    rated = device.type == "cuda" and dtype != torch.float32 and rated_flops(torch.cuda.get_device_name(device))
+    if rated:
         return rated
     if device.type != "cpu":
         tries = {4096: 6}
@@ -188,15 +196,6 @@ def _peak_flops(device: torch.device, dtype: torch.dtype, threads: int) -> float
         x = torch.ones(size, size, dtype=dtype, device=device)
         for _ in range(count):
             start = time.perf_counter()
-            (x @ x)[0, 0].item()
+            product(x, x)[0, 0].item()
             best = max(best, 2 * size**3 / (time.perf_counter() - start))
     return best
-
-
-def prepare_processor(threads: int | None) -> None:
-    torch.set_num_threads(threads or min(torch.get_num_threads(), usable_cores()))
-    if platform.libc_ver()[0] == "glibc":
-        # By default every large tensor is mapped afresh and handed back, and the kernel clears its pages each step.
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_threshold, 2**25)

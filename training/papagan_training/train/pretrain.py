@@ -12,9 +12,9 @@ from papagan.model.config import PapaganConfig, neox_config
 from papagan_training.common.digests import fingerprint
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.windows import TrainingWindows, ValidationWindows
-from papagan_training.train.data import TextData
 from papagan_training.train.job import Job, Result, locate_trainable
 from papagan_training.train.loop import train
+from papagan_training.train.objectives.text import TextObjective
 from papagan_training.train.settings import PretrainSettings, Shape
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def pretrain_job(folder: Path, settings: PretrainSettings) -> Job:
         settings=settings,
         config=config,
         assets=assets,
-        data=TextData(windows, held_out, context, settings.batch_tokens, short, until),
+        objective=TextObjective(windows, held_out, context, settings.batch_tokens, short, until),
         steps=steps,
         lr=settings.optimizer.lr or min(1 / config.width, 4e-3) * (0.1 if start else 1),
         validate_every=settings.validation.every or min(500, math.ceil(steps / 10)),
@@ -101,13 +101,15 @@ def _round_up(number: int, multiple: int) -> int:
 
 def _continued(config: PapaganConfig, settings: PretrainSettings) -> PapaganConfig:
     for name, value in settings.model.model_dump(exclude_none=True, exclude={"pad_vocabulary_to"}).items():
-        if value != (actual := config.n_kv_heads if name == "kv_heads" else getattr(config, name)):
+        actual = config.n_kv_heads if name == "kv_heads" else getattr(config, name)
+        if value != actual:
             raise PapaganError(f"model.{name} is {value}, but {settings.init} has {actual}. --init keeps its shape.")
     return replace(config, context=max(config.context, settings.context or 0))
 
 
 def _short_windows(settings: PretrainSettings, context: int, steps: int) -> tuple[int, int]:
-    if (short := settings.short_windows) is None:
+    short = settings.short_windows
+    if short is None:
         return 0, 0
     if context % short.context:
         raise PapaganError(f"short_windows.context ({short.context:,}) must divide the context ({context:,}).")

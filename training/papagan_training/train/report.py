@@ -9,23 +9,37 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from papagan.errors import PapaganError
 from papagan.files import write_aside
+from papagan_training.common.display import print_table
 from papagan_training.train.job import Result
 from papagan_training.train.plan import Plan
-from papagan_training.train.run_folder import METRICS
 
 logger = logging.getLogger(__name__)
 
+METRICS = "metrics.jsonl"
+# How the validation figures read.
+_FIGURES = {
+    "validation_loss": "validation loss {:.4f}",
+    "perplexity": "perplexity {:.1f}",
+    "bits_per_character": "{:.3f} bits a character",
+    "answer_loss": "loss on the answers {:.4f}",
+    "learnt": "{:.0%} of the rows learnt",
+    "pair_loss": "loss on the pairs {:.4f}",
+    "preferred": "{:.0%} of the chosen answers preferred",
+}
 _LOG_SECONDS = 15  # between lines, where there is no terminal
 _PLOT_SECONDS = 120
 
@@ -48,20 +62,37 @@ def describe_plan(plan: Plan) -> str:
     return "\n".join(f"{name:<11} {text}" for name, text in lines.items())
 
 
+def _describe_figures(row: dict[str, Any]) -> str:
+    return ", ".join(wording.format(row[key]) for key, wording in _FIGURES.items() if row.get(key) is not None)
+
+
+def print_comparison(comparison: dict[str, Any]) -> None:
+    """How many answers were right, then the wrong rows and a few examples."""
+    names = {"rows": "Rows answered word for word", "general": "General questions answered rightly"}
+    counts = [
+        [names[kind], *(f"{each[when]} of {each['asked']}" for when in ("before", "after"))]
+        for kind, each in comparison.items()
+    ]
+    print_table(["", "Before", "After"], counts)
+    wrong_first = sorted(comparison["rows"]["answers"], key=lambda answer: answer["right"])
+    shown = [*wrong_first[:4], *comparison["general"]["answers"][:2]]
+    print()
+    cells = [[shorten(answer[key], 48, placeholder="…") for key in ("question", "before", "after")] for answer in shown]
+    print_table(["Question", "Before", "After"], cells, names=3)
+    print()
+
+
 def describe_result(result: Result) -> str:
     lines = [f"Trained for {result.steps:,} steps ({result.tokens:,} tokens) in {clock(result.seconds)}."]
     if result.validation_loss is not None:
-        lines.append(
-            f"The best validation loss is {result.validation_loss:.4f}, at step {result.best_step:,} "
-            f"(perplexity {result.perplexity:.1f}, {result.bits_per_character:.3f} bits a character)."
-        )
+        lines.append(f"The model is from step {result.best_step:,}: {_describe_figures(asdict(result))}.")
     if result.adapter:
         lines.append(f"The adapter for peft is {result.adapter}.")
     return "\n".join([*lines, f"The model is ready: papagan serve {shlex.quote(result.model)}"])
 
 
 def read_metrics(run: Path) -> list[dict[str, Any]]:
-    """A row for each step, with the validation figures where there was a reading. A kill may have cut the last."""
+    """A row for each step, with the validation figures where they were taken. A kill may have cut the last."""
     rows = []
     with suppress(FileNotFoundError), (run / METRICS).open("rb") as file:
         for line in file:
@@ -70,23 +101,29 @@ def read_metrics(run: Path) -> list[dict[str, Any]]:
     return rows
 
 
+def draw_curve(axes: Axes, rows: list[dict[str, Any]], key: str = "loss") -> None:
+    """A measure by step, and beside the loss that of validation."""
+    steps = [(row["step"], row[key]) for row in rows if key in row]
+    # Means of neighbouring steps, so that a long run's curve is a line and not a band.
+    groups = np.array_split(np.array(steps), min(len(steps), 400))
+    axes.plot(*np.array([group.mean(0) for group in groups]).T, label="training", linewidth=1)
+    held_out = [(row["step"], row["validation_loss"]) for row in rows if "validation_loss" in row]
+    if held_out and key == "loss":
+        axes.plot(*zip(*held_out, strict=True), "o-", label="validation", markersize=4)
+    axes.set(xlabel="step")
+    axes.grid(alpha=0.3)
+
+
 def plot_curves(run: Path) -> None:
     rows = read_metrics(run)
-    if not (steps := [row for row in rows if "loss" in row]):
+    if not any("loss" in row for row in rows):
         return
-    readings = [row for row in rows if "validation_loss" in row]
     figure = Figure(figsize=(9, 7), layout="constrained")
     panels = figure.subplot_mosaic([["loss"] * 3, ["lr", "gradient_norm", "tokens_per_second"]], height_ratios=[2, 1])
     titles = {"loss": "Loss", "lr": "Learning rate", "gradient_norm": "Gradient norm"}
     for key, axes in panels.items():
-        # Means of neighbouring steps, so that a long run's curve is a line and not a band.
-        groups = np.array_split(np.array([(row["step"], row[key]) for row in steps]), min(len(steps), 400))
-        axes.plot(*np.array([group.mean(0) for group in groups]).T, label="training", linewidth=1)
-        axes.set(title=titles.get(key, "Tokens a second"), xlabel="step", ylim=(None if key == "loss" else 0, None))
-        axes.grid(alpha=0.3)
-    if readings:
-        points = [(row["step"], row["validation_loss"]) for row in readings]
-        panels["loss"].plot(*zip(*points, strict=True), "o-", label="validation", markersize=4)
+        draw_curve(axes, rows, key)
+        axes.set(title=titles.get(key, "Tokens a second"), ylim=(None if key == "loss" else 0, None))
     panels["loss"].legend()
     with write_aside(run / "curves.png") as draft:
         figure.savefig(draft, dpi=100)
@@ -118,11 +155,8 @@ class Report:
                 self._board.add_scalar(key, row[key], row["step"])
         if "loss" in row:
             self._show(row)
-        if "validation_loss" in row:
-            self._say(
-                f"step {row['step']:,}: validation loss {row['validation_loss']:.4f}, "
-                f"perplexity {row['perplexity']:.1f}, {row['bits_per_character']:.3f} bits a character"
-            )
+        if row.keys() & _FIGURES:
+            self._say(f"step {row['step']:,}: {_describe_figures(row)}")
         if time.monotonic() - self._plotted > _PLOT_SECONDS:
             plot_curves(self._run)
             # Reading a very long run's metrics takes seconds, so it is drawn less often.

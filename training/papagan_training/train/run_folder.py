@@ -28,12 +28,12 @@ from papagan_training.common.checkpoints import (
 from papagan_training.common.folders import hold
 from papagan_training.train.job import Job
 from papagan_training.train.optim import decay_start, warmup_steps
+from papagan_training.train.report import METRICS
 from papagan_training.train.saving import write_state
 from papagan_training.train.trainer import Trainer
 
-METRICS = "metrics.jsonl"
 RESULT = "result.json"
-_MADE = (RUN_FILE, METRICS, RESULT, "curves.png", "model", "adapter")
+_MADE = (RUN_FILE, METRICS, RESULT, "before.json", "curves.png", "model", "adapter")
 
 
 @contextmanager
@@ -41,10 +41,12 @@ def claim(run: Path, job: Job) -> Iterator[None]:
     """Make `run` this job's folder, or find that it is, and keep other commands out of it meanwhile."""
     if run.exists() and not run.is_dir():
         raise PapaganError(f"{run} is a file. --out names a folder for the run.")
-    if not is_run(run) and (other := next(run.glob("[!.]*"), None)):
+    other = next(run.glob("[!.]*"), None)
+    if other and not is_run(run):
         raise PapaganError(f"{run} is not a training run, and holds {other.name}. Name a new folder with --out.")
     with hold(run, job.kind):
-        if is_run(run) and (changed := differences(run, job)):
+        changed = differences(run, job) if is_run(run) else []
+        if changed:
             raise PapaganError(f"{run} holds a different run ({'; '.join(changed[:3])}). Name a new folder with --out.")
         _tidy(run)
         record: dict[str, Any] = {"format": FORMAT, "kind": job.kind, "settings": job.settings.model_dump(mode="json")}

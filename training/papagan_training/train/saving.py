@@ -90,9 +90,10 @@ def read_state(trainer: Trainer, folder: Path) -> None:
         with open_tensors(path) as file:
             for entry in file.keys():  # noqa: SIM118 (not a dict)
                 name, key = entry.split("/")
-                if (weight := trainer.weights.get(name)) is None:
+                if name not in trainer.weights:
                     continue
-                if (value := file.get_tensor(entry)).ndim == 0:
+                weight, value = trainer.weights[name], file.get_tensor(entry)
+                if value.ndim == 0:
                     states[weight][key] = value.to(trainer.world.device, copy=True)
                 else:
                     states[weight][key] = torch.zeros_like(weight)

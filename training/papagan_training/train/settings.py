@@ -1,11 +1,11 @@
-"""The settings of `pretrain` and `sft`: a preset, then a YAML file, then the command line. No torch here."""
+"""The settings of `pretrain`, `sft` and `dpo`. No torch here."""
 
 # pydantic copies mutable defaults.
 # ruff: noqa: RUF012
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -33,6 +33,8 @@ def _words(value: Any) -> Any:
 
 
 Target = Literal["q", "k", "v", "o", "gate", "up", "down"]
+ATTENTION = ("q", "k", "v", "o")
+Targets = Annotated[tuple[Target, ...], Field(min_length=1), BeforeValidator(_words)]
 
 
 class Optimizer(Section):
@@ -53,7 +55,7 @@ class Schedule(Section):
 
 class Validation(Section):
     every: Count | None = None  # steps; None: ten times a run and at least every 500 steps, or each epoch of `sft`
-    patience: Whole = 3  # stop after this many readings in a row above the best by `margin`; 0 for never
+    patience: Whole = 3  # stop after this many validations in a row above the best by `margin`; 0 for never
     margin: Amount = 0.02
 
 
@@ -145,7 +147,11 @@ class Lora(Section):
     rank: Count = 16
     alpha: Positive | None = None  # None: twice the rank
     dropout: Fraction = 0.0
-    targets: Annotated[tuple[Target, ...], Field(min_length=1), BeforeValidator(_words)] = ("q", "k", "v", "o")
+    targets: Targets | None = None  # None: all for few rows, else attention's
+
+    def aimed(self, few_rows: bool) -> Self:
+        """With targets. Learning few rows by heart takes the MLPs too."""
+        return self.model_copy(update={"targets": self.targets or (get_args(Target) if few_rows else ATTENTION)})
 
 
 class SftOptimizer(Optimizer):
@@ -169,20 +175,32 @@ class Replay(Section):
     weights: dict[str, Amount] = {}  # by source, in place of those that `pack` recorded
 
 
-class SftSettings(Training):
+class Conversations(Training):
+    """What `sft` and `dpo` share."""
+
     optimizer: SftOptimizer = SftOptimizer()
     schedule: SftSchedule = SftSchedule()
-    epochs: Count = 3
-    batch_size: Count = 8  # conversations a step
-    full: bool = False
+    epochs: Count | None = None  # None: by the number of rows; `sft` then stops when they are learnt
+    batch_size: Count | None = None  # rows a step; None: 8, or 4 of a small FAQ
     lora: Lora = Lora()
-    replay: Replay = Replay()
     max_length: Count | None = None  # tokens a conversation; None: the model's context, up to 4,096
-    validation_share: Fraction = 0.05
+    validation_share: Fraction = 0.0  # of the rows, which are then never learnt
     chat_template: str | None = None  # a Jinja file, or "papagan"
     encoding: str = "utf-8"
+
+
+class SftSettings(Conversations):
+    full: bool = False
+    replay: Replay = Replay()
+    keep_skills: Whole | None = None  # general prompts a step; None: 2 for a chat model and few rows
+    reword: bool | None = None  # None: for a FAQ, unless `epochs` is given
+    compare: bool = True  # ask the model before and after
     question_column: str | None = None
     answer_column: str | None = None
+
+
+class DpoSettings(Conversations):
+    beta: Positive = 0.1  # the higher, the nearer the model stays to its start
 
 
 S = TypeVar("S", bound=Training)

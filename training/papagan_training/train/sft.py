@@ -1,8 +1,8 @@
 """Supervised fine-tuning on conversations."""
 
-import hashlib
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,20 +10,31 @@ from typing import Any
 import numpy as np
 
 from papagan.errors import PapaganError
-from papagan.formats.assets import PAPAGAN_SAMPLING, Assets, read_assets
-from papagan.formats.folder.config import read_config
+from papagan.files import read_json
+from papagan.formats.assets import PAPAGAN_SAMPLING, Assets
 from papagan.sampling import Sampling
 from papagan.text.templates import ChatTemplate, JinjaTemplate, PapaganTemplate
-from papagan_training.common.digests import fingerprint
-from papagan_training.common.display import progress
+from papagan_training.common.checkpoints import RUN_FILE, is_run
 from papagan_training.common.readers import ROW_FORMATS, Input, expand_inputs
+from papagan_training.common.settings import merge
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.windows import TrainingWindows
-from papagan_training.train.conversations import Skipped, Unusable, read_conversations
-from papagan_training.train.examples import ChatData, Example, encode, hold_out
-from papagan_training.train.job import Job, Result, locate_trainable
+from papagan_training.train.base import Base, open_base
+from papagan_training.train.before_after import BeforeAfter
+from papagan_training.train.conversations import Skipped, read_conversations
+from papagan_training.train.examples import (
+    Example,
+    Lesson,
+    encode,
+    examples_of,
+    hold_out,
+    stretches,
+)
+from papagan_training.train.job import Job, Result
 from papagan_training.train.loop import train
-from papagan_training.train.settings import SftSettings
+from papagan_training.train.objectives.chat import ChatObjective, Extra
+from papagan_training.train.rewording import Rewording, is_question
+from papagan_training.train.settings import ATTENTION, SftSettings
 from papagan_training.train.tuning import Tuning
 
 logger = logging.getLogger(__name__)
@@ -35,7 +46,12 @@ TEXT_TEMPLATE = (
     "{%- endfor -%}"
     "{%- if add_generation_prompt -%}{{- '### Assistant:\\n' -}}{%- endif -%}"
 )
+FEW_ROWS = 1000  # up to here the rows are facts to be learnt by heart; more are examples of a skill
+FAQ_EPOCHS = 20
+_LEAST_STEPS = 150
 _FEW_STEPS = 30
+# A FAQ has one right answer, and a penalty would work against the words that it shares with the question.
+FAQ_SAMPLING = Sampling(temperature=0.0)
 
 
 def sft(model: str, data: Sequence[str | Input], out: Path, settings: SftSettings) -> Result:
@@ -43,53 +59,112 @@ def sft(model: str, data: Sequence[str | Input], out: Path, settings: SftSetting
     return train(sft_job(model, data, settings, out), out)
 
 
+def preview(model: str, data: Sequence[str | Input], settings: SftSettings, count: int) -> list[list[tuple[str, bool]]]:
+    """The first conversations as the model reads them: stretches of text, each with whether it is learnt."""
+    assets, lessons, _ = _read(open_base(model, settings), data, settings, None)
+    return [stretches(example, assets.tokenizer) for example in examples_of(lessons[:count])]
+
+
 def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out: Path | None = None) -> Job:
-    sources = expand_inputs(data, out=out, formats=ROW_FORMATS)
-    start = locate_trainable(model)
-    config = read_config(start)
-    assets = read_assets(start, settings.chat_template)
-    template = assets.template or _first_template(assets)
-    if assets.template is None:
-        sampling = PAPAGAN_SAMPLING if assets.defaults == Sampling() else assets.defaults
-        assets = replace(assets, template=template, defaults=sampling)
-    if (max_length := settings.max_length or min(config.context, 4096)) > config.context:
-        raise PapaganError(f"max_length ({max_length:,}) is more than the model's context ({config.context:,}).")
-    examples, files = _read(sources, template, max_length, settings)
-    if (highest := max(int(example.ids.max()) for example in examples)) >= config.vocab_size:
-        raise PapaganError(f"The tokenizer of {model} gives id {highest:,}, for which the model has no embedding.")
-    train_rows, held_out = hold_out(examples, settings.validation_share)
-    replay, replayed = _replay(settings, assets, config.context)
-    chats = ChatData(train_rows, held_out, assets.tokenizer, settings.batch_size, settings.seed, replay)
-    logger.info("Training on %s rows, validating on %s.", f"{len(train_rows):,}", f"{len(held_out):,}")
-    if (steps := settings.epochs * chats.epoch_steps) < _FEW_STEPS:
-        enough = -(-_FEW_STEPS // chats.epoch_steps)
-        logger.warning("These rows make only %d steps, in which a model learns little. Try --epochs %d.", steps, enough)
-    name = str(start.resolve()) if Path(model).expanduser().exists() else model
-    base = {"name": name, "folder": str(start.resolve()), "fingerprint": fingerprint(start)}
+    base = open_base(model, settings)
+    assets, lessons, files = _read(base, data, settings, out)
+    settings = _as_started(settings, out)
+    until_learnt = settings.epochs is None
+    settings = _fitted(settings, lessons, base)
+    assert settings.epochs and settings.batch_size and assets.template
+    rows, held_out = hold_out(lessons, settings.validation_share)
+    if held_out:
+        logger.info("%s rows are held out for validation, and will not be learnt.", f"{len(held_out):,}")
+    if settings.reword:
+        assets = replace(assets, defaults=FAQ_SAMPLING)
+    replay, replayed = _replay(settings, assets, base.config.context)
+    objective = ChatObjective(
+        rows,
+        held_out,
+        assets.tokenizer,
+        settings.batch_size,
+        settings.seed,
+        replay=replay,
+        rewording=Rewording(rows, assets.template, base.max_length) if settings.reword else None,
+        before_after=BeforeAfter(
+            base.folder, assets, rows, base.max_length, settings.keep_skills or 0, settings.compare
+        ),
+        until_learnt=until_learnt and len(rows) <= FEW_ROWS,
+    )
+    steps = settings.epochs * objective.epoch_steps
+    if steps < _FEW_STEPS:
+        logger.warning("These rows make only %d steps, in which a model learns little. Leave --epochs out.", steps)
     return Job(
         kind="sft",
         settings=settings,
-        config=config,
+        config=base.config,
         assets=assets,
-        data=chats,
+        objective=objective,
         steps=steps,
-        lr=settings.optimizer.lr or (min(0.1 / config.width, 1e-3) if settings.full else min(1 / config.width, 2e-3)),
-        validate_every=settings.validation.every or chats.epoch_steps,
-        identity={
-            "the base model's hash": base["fingerprint"],
-            "the hash of the rows' tokens": _digest(examples),
-            "validation rows": len(held_out),
-            "full": settings.full,
-            "batch_size": settings.batch_size,
-            "replay": replayed,
-        },
-        described={"base": name, "data": {"rows": len(train_rows), "validation_rows": len(held_out), "files": files}},
-        start=start,
-        tuning=None if settings.full else Tuning(settings.lora, _template_tokens(assets, examples), base),
+        lr=settings.optimizer.lr or _rate(base.config.width, settings.full),
+        validate_every=settings.validation.every or max(objective.epoch_steps, 1 if held_out else 25),
+        identity=base.identity(lessons, held_out)
+        | {"full": settings.full, "batch_size": settings.batch_size, "replay": replayed}
+        | {"keep_skills": settings.keep_skills, "reword": settings.reword},
+        described=base.described(rows, held_out, files),
+        start=base.folder,
+        tuning=None if settings.full else Tuning(settings.lora, _template_tokens(assets, lessons), base.record),
     )
 
 
-def _replay(settings: SftSettings, assets: Assets, context: int) -> tuple[Callable[[int], list[Example]], Any]:
+def _rate(width: int, full: bool) -> float:
+    return min(0.1 / width, 1e-3) if full else min(1 / width, 2e-3)
+
+
+def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> SftSettings:
+    """What the settings leave open, chosen from the data."""
+    few = len(lessons) <= FEW_ROWS
+    faq = few and sum(is_question(lesson.conversation) for lesson in lessons) >= 0.8 * len(lessons)
+    reword = faq and settings.epochs is None if settings.reword is None else settings.reword
+    batch_size = settings.batch_size or (4 if reword and len(lessons) <= 100 else 8)
+    enough = math.ceil(_LEAST_STEPS / math.ceil(len(lessons) / batch_size))
+    chosen = {
+        "reword": reword,
+        "batch_size": batch_size,
+        "epochs": settings.epochs or max(enough, FAQ_EPOCHS if reword else 3),
+        "lora": settings.lora.aimed(few),
+    }
+    if settings.keep_skills is None:
+        # A base model has no answers of its own to keep, nor has a chat model under a new template.
+        chosen["keep_skills"] = 2 if few and base.assets.template and not settings.chat_template else 0
+    return settings.model_copy(update=chosen)
+
+
+def _as_started(settings: SftSettings, out: Path | None) -> SftSettings:
+    """A run from before settings were chosen from the data goes on with the defaults that it began with."""
+    stored = read_json(out / RUN_FILE).get("settings", {}) if out and is_run(out) else {}
+    if "batch_size" not in stored or "reword" in stored:
+        return settings
+    given = settings.model_dump(exclude_unset=True, exclude_none=True)
+    then = {"epochs": 3, "batch_size": 8, "validation_share": 0.05, "lora": {"targets": ATTENTION}}
+    return SftSettings.model_validate(merge(then | {"keep_skills": 0, "reword": False, "compare": False}, given))
+
+
+def _read(
+    base: Base, data: Sequence[str | Input], settings: SftSettings, out: Path | None
+) -> tuple[Assets, list[Lesson], dict[str, Any]]:
+    """The assets that the tuned model will have, the rows under their template, and each file's counts."""
+    columns = (settings.question_column, settings.answer_column)
+    read = []
+    for source in expand_inputs(data, out=out, formats=ROW_FORMATS):
+        skipped = Skipped()
+        read.append((str(source), list(read_conversations(source, skipped, settings.encoding, *columns)), skipped))
+    assets = base.assets
+    template = assets.template or _first_template(assets)
+    if any(conversation.uses_tools for _, rows, _ in read for conversation, _ in rows):
+        template = template.with_tools()
+    if assets.template is None and assets.defaults == Sampling():
+        assets = replace(assets, defaults=PAPAGAN_SAMPLING)
+    lessons, files = base.encode(read, lambda conversation: encode(template, conversation, base.max_length))
+    return assets.with_template(template), lessons, files
+
+
+def _replay(settings: SftSettings, assets: Assets, context: int) -> tuple[Extra, Any]:
     """Each step's windows of plain text, and what identifies them."""
     own = settings.replay
     if not own.windows:
@@ -104,7 +179,7 @@ def _replay(settings: SftSettings, assets: Assets, context: int) -> tuple[Callab
 
     def examples(step: int) -> list[Example]:
         numbers = range((step - 1) * own.windows, step * own.windows)
-        return [Example(windows[n].astype(np.int32), np.ones(own.context + 1, bool), b"") for n in numbers]
+        return [Example(windows[n].astype(np.int32), np.ones(own.context + 1, np.float32)) for n in numbers]
 
     return examples, [shards.manifest.fingerprint, own.windows, own.context, own.weights]
 
@@ -122,49 +197,12 @@ def _first_template(assets: Assets) -> ChatTemplate:
     return JinjaTemplate(opening + TEXT_TEMPLATE, tokenizer, assets.end_ids)
 
 
-def _read(
-    sources: Sequence[Input], template: ChatTemplate, max_length: int, settings: SftSettings
-) -> tuple[list[Example], dict[str, Any]]:
-    examples: list[Example] = []
-    files: dict[str, Any] = {}
-    for source in sources:
-        found, skipped = [], Skipped()
-        rows = read_conversations(source, skipped, settings.encoding, settings.question_column, settings.answer_column)
-        with progress() as bar:
-            for messages, place in bar.track(rows, description=f"Reading {source}"):
-                try:
-                    found.append(encode(template, messages, max_length))
-                except Unusable as reason:
-                    skipped.add(str(reason), place)
-        if not found:
-            raise PapaganError(f"No row of {source} can be used. {'; '.join(skipped.lines()[:3])}.")
-        notes = skipped.lines()
-        if shortened := sum(example.shortened for example in found):
-            notes.append(f"{shortened:,} cut to the turns that fit in {max_length:,} tokens")
-        logger.info("%s", "\n  ".join([f"{source}: {len(found):,} rows", *notes]))
-        files[str(source)] = {"rows": len(found), "shortened": shortened, "skipped": dict(skipped.counts)}
-        examples += found
-    return examples, files
-
-
-def _template_tokens(assets: Assets, examples: Sequence[Example]) -> tuple[int, ...]:
+def _template_tokens(assets: Assets, lessons: Sequence[Lesson]) -> tuple[int, ...]:
     """The special tokens in use: roles, starts and ends."""
     tokenizer, used = assets.tokenizer, np.zeros(assets.tokenizer.vocab_size, bool)
-    for example in examples:
+    for example in examples_of(lessons):
         used[example.ids] = True
     source = assets.template.source if assets.template else ""
     marks = [token for piece, token in tokenizer.added.items() if piece.strip() and piece in source]
-    return tuple(
-        sorted(
-            token
-            for token in {*tokenizer.control.values(), *marks, *assets.end_ids}
-            if token < len(used) and used[token]
-        )
-    )
-
-
-def _digest(examples: Sequence[Example]) -> str:
-    digest = hashlib.sha256()
-    for example in examples:
-        digest.update(example.ids.tobytes() + example.mask.tobytes())
-    return digest.hexdigest()
+    special = {*tokenizer.control.values(), *marks, *assets.end_ids}
+    return tuple(token for token in np.flatnonzero(used).tolist() if token in special)

@@ -1,4 +1,4 @@
-"""One optimiser step, and one reading of the validation loss."""
+"""One optimiser step, and one validation."""
 
 import logging
 import math
@@ -67,7 +67,8 @@ class Trainer:
         """Set every trainable weight from whole tensors."""
         left = dict(self.weights)
         for name, tensor in tensors:
-            if (weight := left.pop(name, None)) is not None:
+            if name in left:
+                weight = left.pop(name)
                 local(weight).copy_(local_part(tensor, weight))
         if left:
             raise PapaganError(f"The weights to start from lack {next(iter(left))}.")
@@ -83,7 +84,8 @@ class Trainer:
                 raise Diverged(f"The {what} is not a finite number at step {number:,}.")
             self.loss_scale /= 2
         clip = settings.optimizer.clip
-        if (factor := (min(1.0, clip / (norm + 1e-6)) if clip else 1.0) / self.loss_scale) != 1:
+        factor = (min(1.0, clip / (norm + 1e-6)) if clip else 1.0) / self.loss_scale
+        if factor != 1:
             for gradient in self._local_gradients().values():
                 gradient.mul_(factor)
         lr = self.job.lr * rate_share(settings.schedule, number, self.job.steps)
@@ -101,10 +103,9 @@ class Trainer:
         self._forget_gradients()
         if self.job.tuning and self.job.tuning.lora.dropout:
             torch.manual_seed(zlib.crc32(f"{self.job.settings.seed} {number} {layout.part.rank}".encode()))
-        work = self.job.data.step(number, layout.part, self.micro_tokens)
+        work = self.job.objective.step(number, layout.part, self.micro_tokens)
         # Every target of the step weighs the same, in whichever batch it is. FSDP averages over processes: undo that.
-        layout.learner.scale = self.loss_scale * layout.part.of / work.targets
-        total = layout.learn(work.batches)
+        total = layout.learn(self.job.objective, work.batches, self.loss_scale * layout.part.of / work.weight)
         squares = [g.norm().square() / layout.copies(name) for name, g in self._local_gradients().items()]
         loss, square = self.world.sum(total, torch.stack(squares).sum())
         loss /= self.loss_scale * layout.part.of * layout.loss_copies
@@ -118,22 +119,19 @@ class Trainer:
             weight.grad = None
 
     def validate(self) -> dict[str, float]:
-        layout = self.layout
-        layout.learner.eval().scale = 1.0
+        layout, objective = self.layout, self.job.objective
 
-        def measure() -> tuple[float, int]:
-            work = self.job.data.validation(layout.part, self.micro_tokens)
-            return self.world.sum(layout.measure(work.batches))[0] / layout.loss_copies, work.targets
+        def measure() -> dict[str, float]:
+            work = objective.validation(layout.part, self.micro_tokens)
+            sums = self.world.sum(*layout.measure(objective, work.batches) / layout.loss_copies)
+            if not all(map(math.isfinite, sums)):
+                raise Diverged("The validation loss is not a finite number.")
+            return objective.figures(sums, work)
 
-        total, targets = self._shrinking(measure)
+        layout.learner.eval()
+        figures = self._shrinking(measure)
         layout.learner.train()
-        if not math.isfinite(total):
-            raise Diverged("The validation loss is not a finite number.")
-        return {
-            "validation_loss": total / targets,
-            "perplexity": math.exp(min(total / targets, 700)),
-            "bits_per_character": total / math.log(2) / self.job.data.validation_characters,
-        }
+        return figures
 
     def _shrinking(self, work: Callable[[], T]) -> T:
         """Do the work again with smaller micro-batches if the estimate of memory was too hopeful."""
@@ -141,7 +139,7 @@ class Trainer:
             try:
                 return work()
             except torch.OutOfMemoryError:
-                smaller, _ = self.job.data.micro_tokens(self.layout.part.of, self.micro_tokens // 2)
+                smaller, _ = self.job.objective.micro_tokens(self.layout.part.of, self.micro_tokens // 2)
                 # With several processes, the others wait inside a collective call and cannot be told.
                 if self.world.size > 1 or not 0 < smaller < self.micro_tokens:
                     raise

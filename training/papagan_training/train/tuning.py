@@ -46,8 +46,8 @@ class Tuning:
     base: dict[str, str]  # as a checkpoint records it
 
     def apply(self, model: Papagan) -> Papagan:
-        apply_lora(model, self.lora.rank, self.lora.alpha, self.lora.dropout, self.lora.targets)
-        for name in _tables(model.config):
+        apply_lora(model, self.lora.rank, self.lora.alpha, self.lora.dropout, self.lora.targets or ())
+        for name in self._tables(model.config):
             model.set_submodule(name, TunedTable(model.get_parameter(f"{name}.weight"), self.token_ids))
         for weight in model.parameters():
             if weight.ndim == 1:  # norms read the float32 residual stream
@@ -61,7 +61,7 @@ class Tuning:
         for name, layer in model.named_modules():
             if isinstance(layer, LoRALinear):
                 adapter.low_rank[name] = LowRank(tensors[names[layer.lora_A]], tensors[f"{name}.lora_B"], layer.scale)
-        for name in _tables(model.config):
+        for name in self._tables(model.config):
             adapter.rows[name] = Rows(list(self.token_ids), tensors[f"{name}.lora_rows"])
         write_adapter(folder, model.config, adapter, self.base["name"])
 
@@ -72,6 +72,7 @@ class Tuning:
             yield from ((f"{name}.lora_A", pair.a), (f"{name}.lora_B", pair.b))
         yield from ((f"{name}.lora_rows", rows.values) for name, rows in adapter.rows.items())
 
-
-def _tables(config: PapaganConfig) -> list[str]:
-    return ["embed"] if config.tied else ["embed", "head"]
+    def _tables(self, config: PapaganConfig) -> list[str]:
+        if not self.token_ids:
+            return []
+        return ["embed"] if config.tied else ["embed", "head"]

@@ -50,13 +50,24 @@ class World:
         if self.sum(0)[0]:
             raise PapaganError("Another process of this run failed. Its message names the cause.")
 
+    @contextmanager
+    def leaving_at_once(self, unless: type[BaseException]) -> Iterator[None]:
+        """After a failure, exit without closing the group: that waits for calls in which the others may be stuck."""
+        try:
+            yield
+        except BaseException as error:
+            if self.size > 1 and not isinstance(error, unless):
+                atexit.unregister(dist.destroy_process_group)
+            raise
+
 
 def join(device_name: str) -> World:
     device, (rank, size) = pick_device(device_name), launched()
     if size > 1 and device.type == "mps":
         raise PapaganError("Apple's GPU cannot be shared by several processes. Run one, or give --device cpu.")
     if size > 1 and device.type == "cuda":
-        if (index := int(os.environ.get("LOCAL_RANK", "0"))) >= (count := torch.cuda.device_count()):
+        index, count = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+        if index >= count:
             raise PapaganError(f"This machine has {count} GPUs, so it can run {count} processes at most.")
         device = torch.device("cuda", index)
     if device.type == "cuda":
@@ -87,7 +98,8 @@ def whole(tensor: Tensor) -> Tensor:
 
 def local_part(tensor: Tensor, like: Tensor) -> Tensor:
     """This process's part of a whole tensor that is divided as `like` is. No messages are sent."""
-    if (mesh := mesh_of(like)) is None:
+    mesh = mesh_of(like)
+    if mesh is None:
         return tensor
     from torch.distributed.tensor import distribute_tensor
 

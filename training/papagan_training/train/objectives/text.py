@@ -1,63 +1,16 @@
-"""What the loop reads. A step's batch depends on its number alone, so resuming needs no cursor."""
-
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+"""Pretraining: the next token of plain text."""
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan_training.shards.windows import TrainingWindows, ValidationWindows
-
-IGNORED = -100  # a target that carries no loss
-
-
-class Batch(NamedTuple):
-    tokens: Tensor  # [sequences, length]
-    targets: Tensor
-    lengths: tuple[int, ...] | None = None  # of the conversations that lie end to end in a single sequence
-
-    def to(self, device: torch.device) -> "Batch":
-        return Batch(
-            self.tokens.to(device, non_blocking=True), self.targets.to(device, non_blocking=True), self.lengths
-        )
+from papagan_training.train.loss import IGNORED
+from papagan_training.train.objectives import Batch, Objective, Part, Work, loss_figures
 
 
-class Part(NamedTuple):
-    """One process's share of every batch. All get equally many micro-batches, as each one is a collective call."""
-
-    rank: int = 0
-    of: int = 1
-
-
-@dataclass(frozen=True)
-class Work:
-    batches: list[Batch]  # this process's
-    tokens: int  # of all processes together
-    targets: int
-
-
-class Data(Protocol):
-    longest: int  # tokens in a sequence, at most
-    typical: float  # tokens in the sequence that the average token lies in
-    step_tokens: float  # on average
-    target_share: float  # of the tokens
-    validation_characters: int  # that the validation targets spell; 0 if nothing is held out
-
-    def micro_tokens(self, processes: int, limit: int) -> tuple[int, int]:
-        """The micro-batch size to use under a limit, and the most tokens that one will then hold."""
-
-    def step(self, number: int, part: Part, micro_tokens: int) -> Work:
-        """Steps count from 1."""
-
-    def validation(self, part: Part, micro_tokens: int) -> Work: ...
-
-
-class TextData:
+class TextObjective(Objective):
     """Windows of token shards. Up to step `short_until`, each is cut into pieces of `short_context`."""
-
-    target_share = 1.0
 
     def __init__(
         self,
@@ -71,9 +24,9 @@ class TextData:
         self._windows, self._held_out, self._count = windows, held_out, batch_tokens // context
         self._short_context, self._short_until = short_context, short_until
         self.longest = context
-        self.typical: float = context
-        self.step_tokens: float = batch_tokens
-        self.validation_characters = held_out.characters
+        self.typical = context
+        self.step_tokens = batch_tokens
+        self.validates = held_out.characters > 0
 
     def micro_tokens(self, processes: int, limit: int) -> tuple[int, int]:
         if self._count % processes:
@@ -100,6 +53,9 @@ class TextData:
         windows += [np.zeros(1, np.int64)] * (-(-count // (part.of * size)) * size - len(windows))
         targets = (count - 1) * self.longest + len(self._held_out[count - 1]) - 1
         return Work(self._batches(windows, size * self.longest), targets, targets)
+
+    def figures(self, sums: list[float], work: Work) -> dict[str, float]:
+        return loss_figures(sums[0], work.weight, self._held_out.characters)
 
     def _micro(self, windows: int, micro_tokens: int) -> int:
         """The most windows that fit and that divide the batch evenly."""

@@ -1,0 +1,136 @@
+"""The model's answers before and after fine-tuning, as served: what it should keep, and what it has learnt."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from papagan.api import Model, load
+from papagan.errors import RequestError
+from papagan.files import read_json, write_json
+from papagan.formats.assets import Assets
+from papagan.text.messages import Message
+from papagan_training.common.digests import digest
+from papagan_training.common.settings import read_yaml
+from papagan_training.common.text import fold, stem, words
+from papagan_training.train.examples import Example, Lesson, answer_example
+from papagan_training.train.objectives.rows import shuffled
+from papagan_training.train.world import World
+
+logger = logging.getLogger(__name__)
+
+BEFORE = "before.json"
+_ASKED_ROWS = 50
+_GENERAL_TOKENS = 24  # of a general answer
+_MOST_TOKENS = 256  # of a row's answer that is compared
+
+
+class _Question(NamedTuple):
+    text: str
+    prompt: list[int]
+    expected: str
+    max_tokens: int
+
+
+class BeforeAfter:
+    """`keep` is the number of general prompts in each step. `compare` asks the rows and the checks."""
+
+    def __init__(
+        self, start: Path, assets: Assets, lessons: Sequence[Lesson], max_length: int, keep: int, compare: bool
+    ) -> None:
+        self._start, self._assets, self._keep, self._max_length = start, assets, keep, max_length
+        general = read_yaml(Path(__file__).with_name("general.yaml"))
+        taught = {fold(lesson.conversation.question) for lesson in lessons} if keep else set()
+        kept = [text for text in general["kept"] if keep and fold(text) not in taught]
+        self._to_keep: list[_Question] = []
+        for n, text in enumerate(kept):
+            # Where the rows have system text, users will ask general questions under it too.
+            first = lessons[n % len(lessons)].conversation.messages[0]
+            self._to_keep += self._general(text, "", [first] if n % 2 and first.role == "system" else [])
+        self._kept = [answer_example(each.prompt, [0] * each.max_tokens) for each in self._to_keep]  # sizes, so far
+        self._questions: dict[str, list[_Question]] = {}
+        if compare:
+            rows = [self._row(lessons[row]) for row in sorted(shuffled(len(lessons), 0, 0)[:_ASKED_ROWS])]
+            checks = [question for text, word in general["checks"].items() for question in self._general(text, word)]
+            self._questions = {"rows": rows, "general": checks}
+
+    def _general(self, text: str, expected: str, system: Sequence[Message] = ()) -> Iterator[_Question]:
+        """The question, unless the template refuses it or it does not fit."""
+        assert self._assets.template is not None
+        try:
+            prompt = self._assets.template.prompt([*system, Message("user", text)])
+        except RequestError:
+            return
+        if len(prompt) + _GENERAL_TOKENS <= self._max_length:
+            yield _Question(text, prompt, expected, _GENERAL_TOKENS)
+
+    def _row(self, lesson: Lesson) -> _Question:
+        ids, weights = lesson.examples[0]
+        start = lesson.examples[0].prompt_length
+        length = [*(weights[start:] > 0), False].index(False)
+        answer = ids[start : start + min(length, _MOST_TOKENS)].tolist()
+        return _Question(lesson.conversation.question, ids[:start].tolist(), self._text(answer), len(answer))
+
+    def _text(self, ids: list[int]) -> str:
+        return self._assets.tokenizer.decode(ids, continues=True).strip()
+
+    def kept(self, step: int) -> list[Example]:
+        """A step's general prompts, each with the base model's answer."""
+        count = len(self._kept)
+        numbers = range((step - 1) * self._keep, step * self._keep) if count else ()
+        return [self._kept[shuffled(count, 0, n // count)[n % count]] for n in numbers]
+
+    def ask_before(self, run: Path, world: World) -> None:
+        """The answers are stored, so that every process and a resumed run train on the same ones."""
+        if not (self._to_keep or self._questions):
+            return
+        asked = digest([self._to_keep, self._questions])
+        with world.together():
+            if world.first and not ((run / BEFORE).exists() and read_json(run / BEFORE).get("asked") == asked):
+                logger.info("Asking the model before it is tuned.")
+                with _serve(self._start, world) as model:
+                    kept = _answers(model, self._to_keep, temperature=0)
+                    write_json(run / BEFORE, {"asked": asked, "kept": kept, **self._ask(model)})
+        answers = zip(self._to_keep, read_json(run / BEFORE)["kept"], strict=True)
+        self._kept = [answer_example(question.prompt, answer) for question, answer in answers if answer]
+
+    def _ask(self, model: Model) -> dict[str, list[str]]:
+        return {kind: list(map(self._text, _answers(model, each))) for kind, each in self._questions.items()}
+
+    def compare(self, run: Path, world: World) -> dict[str, Any] | None:
+        """For the rows and for the general questions: how many each model got right, and all the answers."""
+        if not self._questions:
+            return None
+        self.ask_before(run, World(world.device))  # if the steps were taken with `compare` off
+        before = read_json(run / BEFORE)
+        with _serve(run / "model", world) as model:
+            after = self._ask(model)
+        comparison = {}
+        for kind, questions in self._questions.items():
+            right = str.__eq__ if kind == "rows" else _mentions
+            answers = [
+                {"question": each.text, "before": old, "after": new, "right": right(new, each.expected)}
+                for each, old, new in zip(questions, before[kind], after[kind], strict=True)
+            ]
+            comparison[kind] = {
+                "asked": len(questions),
+                "before": sum(map(right, before[kind], (each.expected for each in questions))),
+                "after": sum(each["right"] for each in answers),
+                "answers": answers,
+            }
+        return comparison
+
+
+def _serve(folder: Path, world: World) -> Model:
+    return load(folder, device=str(world.device), threads=torch.get_num_threads())
+
+
+def _answers(model: Model, questions: Sequence[_Question], **sampling: Any) -> list[list[int]]:
+    requests = [model.request(each.prompt, max_tokens=each.max_tokens, seed=0, **sampling) for each in questions]
+    return [result.tokens for result in model.run(requests)] if requests else []
+
+
+def _mentions(answer: str, word: str) -> bool:
+    return word in map(stem, words(answer)) or word in map(stem, words(fold(answer)))
