@@ -33,7 +33,7 @@ def answers(name: str) -> None:
         barred = dict.fromkeys(model.assets.end_ids, -100.0)
         texts = draw([model.text_prompt(text) for text in openings], continues=True, logit_bias=barred)
     print(f"Answers that end within 200 tokens: {sum(each.finish == 'stop' for each in replies)} of {len(replies)}")
-    rates = [rate for each in texts if (rate := repetition(each.text)) is not None]
+    rates = [rate for rate in (repetition(each.text) for each in texts) if rate is not None]
     error = statistics.stdev(rates) / len(rates) ** 0.5
     print(f"Repeated 4-grams in {len(rates)} completions of 200 tokens: {statistics.mean(rates):.3f} ± {error:.3f}")
 

@@ -10,8 +10,7 @@ from papagan.devices import pick_device
 from papagan.errors import PapaganError
 from papagan.formats.folder.config import read_config
 from papagan.formats.gguf.writer import FLOAT_KINDS, check_quantisable, parse_kind
-from papagan.model.config import PapaganConfig
-from papagan.model.transformer import Papagan
+from papagan.model.config import PapaganConfig, parameter_count
 from papagan_training.common.readers import Input
 from papagan_training.corpus.plan import InputFile
 from papagan_training.recipes.settings import Recipe
@@ -98,7 +97,7 @@ def _tuning(recipe: Recipe, base: Job) -> Job:
         raise PapaganError(f"sft.max_length ({length:,}) is more than the model's context ({base.config.context:,}).")
     nothing: Any = SimpleNamespace(characters=0)
     data = TextObjective(nothing, nothing, length, length * recipe.processes)
-    tuning = None if own.full else Tuning(own.lora, (0,), {})
+    tuning = None if own.full else Tuning(own.lora.aimed(few_rows=True), (0,), {})
     return replace(base, kind="sft", settings=own, objective=data, tuning=tuning, parallel=Parallel())
 
 
@@ -119,7 +118,7 @@ def _disk(
     kinds: list[str],
     out: Path,
 ) -> int:
-    weights = sum(each.numel() for each in Papagan.skeleton(config).parameters())
+    weights = parameter_count(config)
     stays = {
         "clean": _CLEANED * characters,
         "pack": 2 * characters / _CHARACTERS_A_TOKEN,

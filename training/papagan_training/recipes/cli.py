@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from papagan.errors import PapaganError, needs_extra
+from papagan_training.common.options import Device, Json
 
 if TYPE_CHECKING:
     from papagan_training.recipes.run import Outlook
 
-_RECIPES = "A YAML file, or tiny, mini, papagan-1.3b, polyglot-ko-1.3b, polyglot-ko-3.8b or polyglot-ko-5.8b."
+_RECIPES = "A YAML file, or tiny, faq, mini, papagan-1.3b, polyglot-ko-1.3b, polyglot-ko-3.8b or polyglot-ko-5.8b."
 
 
 def train(
@@ -26,17 +27,22 @@ def train(
     chat: Annotated[
         list[str] | None, typer.Option(help="Conversations, or questions and answers, likewise. Repeatable.")
     ] = None,
+    base: Annotated[str | None, typer.Option(help="Start from this model: a folder, a hub id or an alias.")] = None,
+    keep_contacts: Annotated[
+        list[str] | None,
+        typer.Option("--keep-contact", help="A number or address of your own, not to be masked in --chat. Repeatable."),
+    ] = None,
     data: Annotated[Path | None, typer.Option(help="The folder that $data stands for in the recipe.")] = None,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as pretrain.steps=200.")
     ] = None,
-    device: Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N. [default: auto]")] = None,
+    device: Device = None,
     processes: Annotated[int | None, typer.Option(help="Train on this many GPUs of this machine. [default: 1]")] = None,
     encoding: Annotated[str | None, typer.Option(help="Of --text and --chat, such as cp1254. [default: utf-8]")] = None,
     until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage, such as pack.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, say what would run, and stop.")] = False,
     show: Annotated[bool, typer.Option("--show", help="Print the recipe with every setting, and stop.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Go from raw text to a chat model: clean, tokenizer, pack, pretrain, SFT, evaluation and export."""
     with needs_extra("train"):
@@ -47,6 +53,7 @@ def train(
         from papagan_training.recipes.settings import load_recipe
 
     options: dict[str, Any] = {"text": text, "chat": chat, "data": data and str(data), "processes": processes}
+    options |= {"base": base, "keep_contacts": keep_contacts}
     options |= dict.fromkeys(("pretrain.device", "sft.device", "eval.device"), device)
     options |= dict.fromkeys(("clean.encoding", "sft.encoding"), encoding)
     settings = load_recipe(recipe, assignments or [], options)
@@ -65,7 +72,8 @@ def train(
         try:
             result = run_recipe(settings, out, until)
         except PapaganError as error:
-            if (code := getattr(error, "exit_code", None)) is None:
+            code = getattr(error, "exit_code", None)
+            if code is None:
                 raise
             print(error, file=sys.stderr)  # a signal, after which the trainer has saved
             raise typer.Exit(code) from None
@@ -80,10 +88,12 @@ def _print_outlook(outlook: "Outlook") -> None:
         for name, why in outlook.due.items()
     ]
     print_table(["Stage", "Will run"], rows, names=2)
-    if (budget := outlook.budget) is None:
+    budget = outlook.budget
+    if budget is None:
         return
     print(f"\nDisk: about {budget.disk / 1e9:,.1f} GB, of {budget.free_disk / 1e9:,.1f} GB free.")
-    if plan := budget.pretraining:
+    plan = budget.pretraining
+    if plan:
         print(
             f"Pretraining: {plan.parameters:,} parameters and {plan.tokens:,} tokens on {plan.device}, "
             f"in about {plan.memory / 1e9:,.1f} GB of memory and {plan.seconds / 3600:,.2f} hours."
@@ -96,6 +106,11 @@ def _print_result(stages: dict[str, Any]) -> None:
     if "report" not in stages:
         name, last = list(stages.items())[-1]
         return print(f"Stopped after {name}, in {last['path']}. Run the command without --until to go on.")
+    comparison = stages["sft"]["result"].get("comparison") if "sft" in stages else None
+    if comparison:
+        from papagan_training.train.report import print_comparison
+
+        print_comparison(comparison)
     print(f"Model   {stages['export']['path']}")
     for name in stages["gguf"]["result"] if "gguf" in stages else ():
         print(f"GGUF    {Path(stages['gguf']['path']) / name}")

@@ -43,7 +43,8 @@ class Evaluate(Stage):
 
     @property
     def follows(self) -> Sequence[str]:
-        return [name for name in dict.fromkeys(self.own.models) if name in ("pretrain", self.recipe.final)]
+        trained = {"pretrain": self.recipe.pretrains, "sft": bool(self.recipe.chat)}
+        return [name for name in dict.fromkeys(self.own.models) if trained[name]]
 
     def settings(self) -> dict[str, Any]:
         roots = [Path(root).expanduser() for root in self.own.data]
@@ -168,7 +169,8 @@ class Card(_AfterTraining):
         scores = self.space.state.stages["eval"].result["results"] if self.scored else []
         with write_aside(self.path) as draft:
             # Only the exported model's scores, by a name that holds wherever the folder has been moved.
-            write_json(report := draft.with_name(REPORT), {"results": [row for row in scores if row["model"] == final]})
+            report = draft.with_name(REPORT)
+            write_json(report, {"results": [row for row in scores if row["model"] == final]})
             text = model_card(
                 self.model, name, scores=[report] * self.scored, license=own.license, language=own.language
             )

@@ -24,7 +24,8 @@ class Report(Stage):
     def follows(self) -> Sequence[str]:
         own = self.recipe
         optional = {"sft": own.chat, "eval": own.eval, "samples": own.samples, "gguf": own.export.gguf}
-        return ["clean", "pack", "pretrain", "export", *(name for name, wanted in optional.items() if wanted)]
+        from_text = ["clean", "pack", "pretrain"] if own.pretrains else []
+        return [*from_text, "export", *(name for name, wanted in optional.items() if wanted)]
 
     def settings(self) -> dict[str, Any]:
         return {"the recipe": digest(self.recipe.as_file())}

@@ -41,7 +41,8 @@ def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> dict[str,
         raise PapaganError("`papagan train` starts its processes itself. Run it once, with --processes N.")
     space = Workspace(out)
     stages = _stages(recipe, space, until)
-    if (budget := _look_ahead(stages).budget) and budget.shortages:
+    budget = _look_ahead(stages).budget
+    if budget and budget.shortages:
         raise PapaganError(" ".join(budget.shortages) + " Nothing was started.")
     with space.held():
         if until is None:
@@ -63,8 +64,12 @@ def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> dict[str,
     }
 
 
+def _every_stage(recipe: Recipe, space: Workspace) -> list[Stage]:
+    return [kind(recipe, space) for kind in STAGES]
+
+
 def _stages(recipe: Recipe, space: Workspace, until: str | None) -> list[Stage]:
-    stages: list[Stage] = [stage for kind in STAGES if (stage := kind(recipe, space)).wanted]
+    stages = [stage for stage in _every_stage(recipe, space) if stage.wanted]
     names = [stage.name for stage in stages]
     if until is not None and until not in names:
         raise PapaganError(f"--until is one of this run's stages ({', '.join(names)}), not {until!r}.")
@@ -74,7 +79,8 @@ def _stages(recipe: Recipe, space: Workspace, until: str | None) -> list[Stage]:
 def _look_ahead(stages: list[Stage]) -> Outlook:
     due: dict[str, str | None] = {}
     for stage in stages:
-        if earlier := [name for name in stage.follows if due[name]]:
+        earlier = [name for name in stage.follows if due[name]]
+        if earlier:
             stage.settings()  # finds its inputs
             known = stage.name in stage.space.state.stages
             due[stage.name] = f"if {earlier[-1]} gives something new" if known else "new"
@@ -93,9 +99,11 @@ def _look_ahead(stages: list[Stage]) -> Outlook:
 
 
 def _why_due(stage: Stage, needs: dict[str, Any]) -> str | None:
-    if (record := stage.space.state.stages.get(stage.name)) is None:
+    record = stage.space.state.stages.get(stage.name)
+    if record is None:
         return "new"
-    if changed := [key for key in needs | record.needs if needs.get(key) != record.needs.get(key)]:
+    changed = [key for key in needs | record.needs if needs.get(key) != record.needs.get(key)]
+    if changed:
         return f"{', '.join(changed[:3])}{' and more' * (len(changed) > 3)} changed"
     if not record.finished:
         return "unfinished"
@@ -104,9 +112,11 @@ def _why_due(stage: Stage, needs: dict[str, Any]) -> str | None:
 
 def _bring_up_to_date(stage: Stage, number: str) -> bool:
     space, needs = stage.space, stage.needs()
-    if stage.precious and _why_due(stage, needs) and (name := space.find_superseded(stage.name, needs)):
-        space.bring_back(name, stage.name, stage.path)
-    if (reason := _why_due(stage, needs)) is None:
+    earlier = space.find_superseded(stage.name, needs)
+    if earlier and stage.precious and _why_due(stage, needs):
+        space.bring_back(earlier, stage.name, stage.path)
+    reason = _why_due(stage, needs)
+    if reason is None:
         logger.info("%s %s is up to date.", number, stage.name)
         return False
     logger.info("%s %s%s", number, stage.name, "" if reason == "new" else f": {reason}")
@@ -133,6 +143,6 @@ def _remove(stage: Stage) -> None:
 
 def _clear_unwanted(recipe: Recipe, space: Workspace) -> None:
     """An old GGUF or old scores must not lie beside a model that they are not from."""
-    for kind in STAGES:
-        if kind.name in space.state.stages and not (stage := kind(recipe, space)).wanted:
+    for stage in _every_stage(recipe, space):
+        if stage.name in space.state.stages and not stage.wanted:
             _remove(stage)

@@ -53,8 +53,11 @@ class Recipe(Section):
     version: int = VERSION
     name: str = Field(pattern=r"^\w[\w.-]{0,79}$")
     data: str | None = None  # what `$data` stands for
+    base: str | None = None  # a model to start from. Without text, only the conversations are learnt
     text: Names = []
     chat: Names = []  # none: the result is a base model
+    mask_chat: bool = True  # phones, ids, accounts and e-mail addresses, as in the text
+    keep_contacts: Names = []  # numbers and addresses of your own, which the conversations keep
     processes: Count = 1  # for `pretrain` and `sft`, on this machine
     clean: CleanSettings
     tokenizer: TokenizerSettings
@@ -78,6 +81,8 @@ class Recipe(Section):
             for key in sorted(filled.keys() & section.keys()):
                 raise ValueError(f"the run sets {stage}.{key} itself; name your files under `text`")
             given[stage] = section | filled
+        if given.get("base") and isinstance(given.get("pretrain") or {}, dict):
+            given["pretrain"] = (given.get("pretrain") or {}) | {"init": given["base"]}
         if isinstance(given.get("eval"), dict):
             given["eval"] = {"models": ["sft" if given.get("chat") else "pretrain"]} | given["eval"]
         return given
@@ -88,7 +93,13 @@ class Recipe(Section):
             raise ValueError("eval.models names the stages whose models are scored: pretrain, sft or both")
         if self.eval and self.eval.models == ["sft"] and not self.chat:
             raise ValueError("eval.models names only sft, which does not run without `chat`")
+        if self.eval and self.eval.models == ["pretrain"] and self.chat and not self.pretrains:
+            raise ValueError("eval.models names only pretrain, which does not run without `text`")
         return self
+
+    @property
+    def pretrains(self) -> bool:
+        return bool(self.text or not (self.base and self.chat))
 
     @property
     def final(self) -> str:
@@ -105,7 +116,7 @@ def load_recipe(source: str, assignments: Sequence[str] = (), options: Mapping[s
     values = _read(source, Path(), [])
     # An option for a stage must not bring to life one that the recipe leaves out.
     given = {key: value for key, value in (options or {}).items() if values.get("eval") or not key.startswith("eval.")}
-    values = override(values, given, assignments)
+    values = override(_fit_for(values, override({}, given, assignments)), given, assignments)
     data = values.get("data")
     return validate(Recipe, _expand(values, "$data", None if data is None else str(data)))
 
@@ -125,7 +136,14 @@ def _read(source: str, folder: Path, chain: list[Path]) -> dict[str, Any]:
     parent = values.pop("extends", None)
     if parent is None:
         return values
-    return merge(_read(str(parent), path.parent, [*chain, path]), values)
+    return merge(_fit_for(_read(str(parent), path.parent, [*chain, path]), values), values)
+
+
+def _fit_for(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """The shape, rates and card of a recipe for a new model would ruin or misdescribe a trained one."""
+    if not own.get("base") or inherited.get("base"):
+        return inherited
+    return {key: value for key, value in inherited.items() if key not in ("pretrain", "sft", "card")}
 
 
 def _expand(value: Any, variable: str, folder: str | None, depth: int = 0) -> Any:

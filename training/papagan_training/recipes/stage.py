@@ -77,8 +77,11 @@ class Stage:
 
     def mark_file(self, name: str | Path | None) -> str | None:
         """For a setting that may name a file or a folder."""
-        if name is None or not (path := Path(name).expanduser()).exists():
-            return None if name is None else str(name)
+        if name is None:
+            return None
+        path = Path(name).expanduser()
+        if not path.exists():
+            return str(name)
         return digest(self.space.hashes(file for file in sorted([path, *path.glob("*")]) if file.is_file()))
 
 

@@ -18,7 +18,13 @@ from papagan_training.tokenizer.train import train_tokenizer
 _FILES_TRIED = 50  # of a corpus of thousands, before it is read in earnest
 
 
-class Clean(Stage):
+class FromText(Stage):
+    @property
+    def wanted(self) -> bool:
+        return self.recipe.pretrains
+
+
+class Clean(FromText):
     name = place = "clean"
     products = ("kept/*", "report.*")
     read_later = ("kept/*",)
@@ -26,7 +32,8 @@ class Clean(Stage):
 
     def settings(self) -> dict[str, Any]:
         if not self.recipe.text:
-            raise PapaganError(f"The recipe {self.recipe.name} needs text to learn from. Name it with --text.")
+            options = "--chat or --text" if self.recipe.base else "--text"
+            raise PapaganError(f"The recipe {self.recipe.name} needs something to learn from. Name it with {options}.")
         own = self.recipe.clean
         return chosen(own, {"inputs", *PLACEMENT}) | {
             "text": self.mark(self.inputs(self.recipe.text)),
@@ -76,7 +83,7 @@ class Tokenizer(Stage):
         return {"vocab_size": train_tokenizer(settings, self.path)["vocab_size"]}
 
 
-class Pack(Stage):
+class Pack(FromText):
     name, place = "pack", "shards"
 
     @property

@@ -109,7 +109,8 @@ class Workspace:
         if path.exists():
             folder = self.path / SUPERSEDED
             folder.mkdir(exist_ok=True)
-            name = next(name for n in count(1) if not (folder / (name := f"{stage}-{n}{path.suffix}")).exists())
+            names = (f"{stage}-{n}{path.suffix}" for n in count(1))
+            name = next(name for name in names if not (folder / name).exists())
             path.rename(folder / name)
             self.state.superseded.pop(name, None)
             if record:

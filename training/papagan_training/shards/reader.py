@@ -53,7 +53,8 @@ class Shards:
         path, dtype = self.folder / shard.file, np.dtype(self.manifest.dtype)
         if not path.is_file():
             raise PapaganError(f"{path} is missing. Copy the shard folder again, or pack anew.")
-        if (size := path.stat().st_size) != (expected := shard.tokens * dtype.itemsize):
+        size, expected = path.stat().st_size, shard.tokens * dtype.itemsize
+        if size != expected:
             raise PapaganError(f"{path} has {size:,} bytes, not {expected:,}. Copy it again, or pack anew.")
         return np.asarray(np.memmap(path, dtype, "r"))
 

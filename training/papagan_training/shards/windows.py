@@ -36,10 +36,12 @@ class TrainingWindows:
         weights = {name: source.weight for name, source in sources.items()} | dict(weights or {})
         self._pools = []
         for weight in sorted(set(weights.values()) - {0}):
-            if tokens := shards.stream("train", [name for name in sources if weights[name] == weight]):
+            tokens = shards.stream("train", [name for name in sources if weights[name] == weight])
+            if tokens:
                 windows = math.ceil(len(tokens) / context)
                 self._pools.append(_Pool(tokens, windows, max(1, round(weight * windows))))
-        if (total := sum(len(pool.tokens) for pool in self._pools)) <= context:
+        total = sum(len(pool.tokens) for pool in self._pools)
+        if total <= context:
             raise PapaganError(
                 f"{shards.folder} has {total:,} tokens to train on, too few for a context of {context:,}. "
                 "Pack more text, or choose a shorter context."
@@ -92,7 +94,8 @@ def _shuffled(index: int, size: int, key: str) -> int:
         left, right = index >> bits, index & mask
         for step in range(4):
             left, right = right, left ^ (_hash(f"{key} {step} {right}") & mask)
-        if (index := left << bits | right) < size:
+        index = left << bits | right
+        if index < size:
             return index
 
 

@@ -133,7 +133,7 @@ def _rows(source: Input, columns: Columns, encoding: str, skipped: Skipped) -> I
 
 
 def _approved(rows: Iterable[Row], skipped: Skipped) -> Iterator[Row]:
-    """Without the rows that are marked as bad. A label of 0 is such a mark unless other labels show it to be a class."""
+    """Without the rows that are marked as bad. A label of 0 is such a mark, unless the labels are classes."""
     zeros: list[Row] = []
     classes = False
     for row in rows:

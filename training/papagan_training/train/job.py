@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from papagan.checkpoint.folder import read_weights
 from papagan.checkpoint.locate import is_gguf, locate
 from papagan.errors import PapaganError
 from papagan.formats.assets import Assets
 from papagan.formats.folder.config import read_config
 from papagan.formats.folder.names import part_of
+from papagan.formats.folder.tensor_files import read_weights
 from papagan.model.config import PapaganConfig
 from papagan.model.transformer import Papagan
 from papagan_training.train.objectives import Objective

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from papagan.errors import PapaganError
 from papagan.model.config import PapaganConfig
 from papagan.model.transformer import Papagan
+from papagan_training.train.cpu import speed_up_block
 from papagan_training.train.learner import Learner, prepare_block
 from papagan_training.train.objectives import Batch, Objective, Part
 from papagan_training.train.settings import Parallel
@@ -38,6 +39,8 @@ class Layout:
         self.stage_size = world.size  # processes that hold parts of the same layers
         self._cut()
         for block in model.blocks:
+            if world.device.type == "cpu" and world.size == 1 and not compiled:
+                speed_up_block(block, dtype)
             prepare_block(block, recompute=recompute, compiled=compiled)
         self._shard()
         if any(weight.is_meta for weight in model.parameters()):

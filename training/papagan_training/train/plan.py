@@ -12,7 +12,7 @@ import torch
 from papagan.devices import describe_device, has_bfloat16
 from papagan.errors import PapaganError
 from papagan.machine import free_memory
-from papagan.model.config import PapaganConfig
+from papagan.model.config import PapaganConfig, parameter_count
 from papagan.model.transformer import Papagan
 from papagan_training.train.attention import QUERY_BLOCK
 from papagan_training.train.cpu import product
@@ -65,7 +65,7 @@ def make_plan(job: Job, world: World) -> Plan:
     sharing = data_processes(job.parallel, config, world.size)
     dtype = choose_dtype(job, device)
     model = Papagan.skeleton(config)
-    parameters = sum(weight.numel() for weight in model.parameters())
+    parameters = parameter_count(config)
     if job.tuning:
         job.tuning.apply(model)
     trainable = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)

@@ -10,9 +10,9 @@ from typing import Any
 
 from papagan.errors import PapaganError
 from papagan.files import PARTIAL_SUFFIX, read_json, write_aside, write_json
+from papagan.formats.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from papagan.formats.assets import write_assets
-from papagan.formats.source import write_folder
-from papagan.model.lora import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from papagan.formats.folder.writer import write_folder
 from papagan_training.common.checkpoints import (
     CHECKPOINT_FILE,
     CHECKPOINTS,

@@ -8,11 +8,10 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from papagan.checkpoint.folder import read_weights, write_description
-from papagan.files import write_json
-from papagan.formats.folder.names import part_of, stored_name, to_stored
-from papagan.formats.folder.tensor_files import INDEX, open_tensors, save_tensors
-from papagan.model.transformer import Papagan
+from papagan.formats.folder.names import part_of
+from papagan.formats.folder.tensor_files import open_tensors, read_weights, save_tensors
+from papagan.formats.folder.writer import write_description, write_shard
+from papagan.model.config import parameter_shapes
 from papagan_training.train.trainer import Diverged, Trainer
 from papagan_training.train.world import local, local_part, whole
 
@@ -22,8 +21,7 @@ def write_state(trainer: Trainer, folder: Path) -> None:
     job, world, layout = trainer.job, trainer.world, trainer.layout
     if world.sum(sum((~local(weight).isfinite()).any() for weight in trainer.weights.values()))[0]:
         raise Diverged("A weight is not a finite number.")
-    model = Papagan.skeleton(job.config).state_dict()
-    units = ["adapter"] if job.tuning else list(dict.fromkeys(map(part_of, model)))
+    units = ["adapter"] if job.tuning else list(dict.fromkeys(map(part_of, parameter_shapes(job.config))))
     files = {unit: f"{n:05}-of-{len(units):05}.safetensors" for n, unit in enumerate(units, 1)}
     held: dict[str, list[str]] = {}
     for name in filter(layout.saves, trainer.weights):
@@ -33,7 +31,7 @@ def write_state(trainer: Trainer, folder: Path) -> None:
         if job.tuning:
             job.tuning.write(folder, layout.model, weights)
         else:
-            save_tensors(folder / f"model-{files[unit]}", dict(to_stored(job.config, weights)))
+            write_shard(folder / f"model-{files[unit]}", job.config, weights)
         save_tensors(folder / f"optimizer-{files[unit]}", moments)
 
     with world.together():
@@ -50,11 +48,8 @@ def write_state(trainer: Trainer, folder: Path) -> None:
         if failure:
             raise failure
         if world.first:
-            write_description(folder, job.config, torch.float32, job.assets)
-        if world.first and not job.tuning:
-            places = {stored_name(job.config, name): f"model-{files[part_of(name)]}" for name in model}
-            size = sum(tensor.nbytes for tensor in model.values())
-            write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": places})
+            shards = None if job.tuning else {unit: f"model-{name}" for unit, name in files.items()}
+            write_description(folder, job.config, torch.float32, job.assets, shards)
 
 
 def _moments(trainer: Trainer, names: list[str]) -> Iterable[tuple[str, Tensor]]:

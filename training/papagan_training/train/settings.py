@@ -199,6 +199,10 @@ class SftSettings(Conversations):
     answer_column: str | None = None
 
 
+# The defaults of stored runs from before `sft` chose its settings from the data.
+FIXED_DEFAULTS = {"epochs": 3, "batch_size": 8, "validation_share": 0.05, "lora": {"targets": list(ATTENTION)}}
+
+
 class DpoSettings(Conversations):
     beta: Positive = 0.1  # the higher, the nearer the model stays to its start
 

@@ -34,7 +34,7 @@ from papagan_training.train.job import Job, Result
 from papagan_training.train.loop import train
 from papagan_training.train.objectives.chat import ChatObjective, Extra
 from papagan_training.train.rewording import Rewording, is_question
-from papagan_training.train.settings import ATTENTION, SftSettings
+from papagan_training.train.settings import SftSettings
 from papagan_training.train.tuning import Tuning
 
 logger = logging.getLogger(__name__)
@@ -136,13 +136,13 @@ def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> Sft
 
 
 def _as_started(settings: SftSettings, out: Path | None) -> SftSettings:
-    """A run from before settings were chosen from the data goes on with the defaults that it began with."""
+    """A run from before settings were chosen from the data goes on with those that it began with."""
     stored = read_json(out / RUN_FILE).get("settings", {}) if out and is_run(out) else {}
     if "batch_size" not in stored or "reword" in stored:
         return settings
-    given = settings.model_dump(exclude_unset=True, exclude_none=True)
-    then = {"epochs": 3, "batch_size": 8, "validation_share": 0.05, "lora": {"targets": ATTENTION}}
-    return SftSettings.model_validate(merge(then | {"keep_skills": 0, "reword": False, "compare": False}, given))
+    then = {key: stored[key] for key in ("epochs", "batch_size", "validation_share")}
+    then |= {"lora": {"targets": stored["lora"]["targets"]}, "keep_skills": 0, "reword": False, "compare": False}
+    return SftSettings.model_validate(merge(then, settings.model_dump(exclude_defaults=True)))
 
 
 def _read(

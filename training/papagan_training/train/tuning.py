@@ -11,8 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from papagan.formats.adapter import Adapter, LowRank, Rows, read_adapter, write_adapter
+from papagan.formats.folder.tensor_files import to_array, to_tensor
 from papagan.model.config import PapaganConfig
-from papagan.model.lora import Adapter, LoRALinear, LowRank, Rows, apply_lora, read_adapter, write_adapter
+from papagan.model.lora import LoRALinear, apply_lora
 from papagan.model.transformer import Papagan
 from papagan_training.train.settings import Lora
 
@@ -57,20 +59,20 @@ class Tuning:
     def write(self, folder: Path, model: Papagan, tensors: Mapping[str, Tensor]) -> None:
         """`tensors` are the whole values of the model's trainable parameters."""
         names = {weight: name for name, weight in model.named_parameters()}  # a shared A goes by its first name
-        adapter = Adapter()
+        adapter, arrays = Adapter(), {name: to_array(tensor) for name, tensor in tensors.items()}
         for name, layer in model.named_modules():
             if isinstance(layer, LoRALinear):
-                adapter.low_rank[name] = LowRank(tensors[names[layer.lora_A]], tensors[f"{name}.lora_B"], layer.scale)
+                adapter.low_rank[name] = LowRank(arrays[names[layer.lora_A]], arrays[f"{name}.lora_B"], layer.scale)
         for name in self._tables(model.config):
-            adapter.rows[name] = Rows(list(self.token_ids), tensors[f"{name}.lora_rows"])
+            adapter.rows[name] = Rows(list(self.token_ids), arrays[f"{name}.lora_rows"])
         write_adapter(folder, model.config, adapter, self.base["name"])
 
     @staticmethod
     def read(folder: Path, config: PapaganConfig) -> Iterator[tuple[str, Tensor]]:
         adapter = read_adapter(folder, config)
         for name, pair in adapter.low_rank.items():
-            yield from ((f"{name}.lora_A", pair.a), (f"{name}.lora_B", pair.b))
-        yield from ((f"{name}.lora_rows", rows.values) for name, rows in adapter.rows.items())
+            yield from ((f"{name}.lora_A", to_tensor(pair.a)), (f"{name}.lora_B", to_tensor(pair.b)))
+        yield from ((f"{name}.lora_rows", to_tensor(rows.values)) for name, rows in adapter.rows.items())
 
     def _tables(self, config: PapaganConfig) -> list[str]:
         if not self.token_ids:

@@ -18,6 +18,7 @@ chat:
   - $here/mini-dialogues-model-written.jsonl
   - $data/tr-sft/chatterbot-sharegpt.json
   - $data/tr-sft/daily-dialogues.jsonl.xz
+mask_chat: false # its numbers are invented
 
 clean:
   lang: tr
@@ -52,7 +53,6 @@ pretrain:
   schedule: {name: wsd, warmup: 40, decay: 0.6}
   validation: {every: 310, patience: 0}
   validation_tokens: 40960
-  compile: true
   micro_batch_tokens: 1024
   checkpoints: {minutes: 5}
 
@@ -64,7 +64,6 @@ sft:
   replay: {windows: 2, context: 512, weights: *mix} # short windows would let it forget long texts
   optimizer: {name: muon, lr: 2.0e-3}
   schedule: {floor: 0}
-  validation_share: 0 # every row is a lesson
 
 eval:
   tasks: [perplexity, turblimp, xcopa]

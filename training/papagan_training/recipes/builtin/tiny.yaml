@@ -19,7 +19,6 @@ pretrain:
 
 sft:
   full: true
-  epochs: 10
   optimizer: {lr: 2.0e-3}
 
 eval:
