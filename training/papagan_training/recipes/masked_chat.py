@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from papagan.text.messages import Message
-from papagan_training.common.readers import Input
-from papagan_training.common.readers.documents import source_name
+from papagan_training.common.readers import Input, source_name
 from papagan_training.corpus.language import load_language
 from papagan_training.corpus.masks import Masker
 from papagan_training.recipes.settings import Recipe
@@ -68,31 +67,17 @@ class MaskedChat:
         return json.dumps({"messages": list(map(self._message, conversation.messages)), "tools": tools}) + "\n"
 
     def _message(self, message: Message) -> dict[str, Any]:
-        fields = asdict(message) | {"content": self._mask(message.content), "reasoning": self._mask(message.reasoning)}
+        fields = asdict(message) | {"content": self._masker(message.content), "reasoning": self._masker(message.reasoning)}
         for call in fields["tool_calls"]:
             # As text, a number becomes a mask that is still valid JSON.
             arguments = json.loads(call["arguments"], parse_int=self._whole_number)
-            call["arguments"] = self._mask(json.dumps(arguments, ensure_ascii=False))
+            call["arguments"] = self._masker(json.dumps(arguments, ensure_ascii=False))
         return fields
 
     def _whole_number(self, digits: str) -> int | str:
-        masked = self._mask(digits)
+        masked = self._masker(digits)
         return int(digits) if masked == digits else masked
-
-    def _mask(self, text: str) -> str:
-        parts = self._contacts.split(text)
-        return "".join(part if n % 2 else self._masker(part) for n, part in enumerate(parts))
 
     @cached_property
     def _masker(self) -> Masker:
-        return Masker(load_language(self.recipe.clean.lang))
-
-    @cached_property
-    def _contacts(self) -> re.Pattern[str]:
-        """The user's own, with a number's digits grouped in any way."""
-        patterns = [
-            re.escape(each) if "@" in each else r"[\s().-]{0,3}".join(filter(str.isalnum, each))
-            for each in self.recipe.keep_contacts
-        ]
-        either = "|".join(sorted(filter(None, patterns), key=len, reverse=True)) or "(?!)"
-        return re.compile(rf"(?<![\w.@-])({either})(?![\w@]|\.\w)", re.IGNORECASE)
+        return Masker(load_language(self.recipe.clean.lang), keep=self.recipe.keep_contacts)

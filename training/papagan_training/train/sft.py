@@ -68,7 +68,9 @@ def preview(model: str, data: Sequence[str | Input], settings: SftSettings, coun
 def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out: Path | None = None) -> Job:
     base = open_base(model, settings)
     assets, lessons, files = _read(base, data, settings, out)
-    settings = _as_started(settings, out)
+    early = _early_settings(out)
+    if early:
+        settings = _as_started(settings, early)
     until_learnt = settings.epochs is None
     settings = _fitted(settings, lessons, base)
     assert settings.epochs and settings.batch_size and assets.template
@@ -105,7 +107,7 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
         validate_every=settings.validation.every or max(objective.epoch_steps, 1 if held_out else 25),
         identity=base.identity(lessons, held_out)
         | {"full": settings.full, "batch_size": settings.batch_size, "replay": replayed}
-        | {"keep_skills": settings.keep_skills, "reword": settings.reword},
+        | ({} if early else {"keep_skills": settings.keep_skills, "reword": settings.reword}),
         described=base.described(rows, held_out, files),
         start=base.folder,
         tuning=None if settings.full else Tuning(settings.lora, _template_tokens(assets, lessons), base.record),
@@ -135,11 +137,14 @@ def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> Sft
     return settings.model_copy(update=chosen)
 
 
-def _as_started(settings: SftSettings, out: Path | None) -> SftSettings:
-    """A run from before settings were chosen from the data goes on with those that it began with."""
-    stored = read_json(out / RUN_FILE).get("settings", {}) if out and is_run(out) else {}
-    if "batch_size" not in stored or "reword" in stored:
-        return settings
+def _early_settings(out: Path | None) -> dict[str, Any] | None:
+    """Of a run in `out` that began before settings were chosen from the data."""
+    record = read_json(out / RUN_FILE) if out and is_run(out) else {}
+    return record["settings"] if record.get("kind") == "sft" and "reword" not in record["identity"] else None
+
+
+def _as_started(settings: SftSettings, stored: dict[str, Any]) -> SftSettings:
+    """What the settings leave open stays as it was when the run began."""
     then = {key: stored[key] for key in ("epochs", "batch_size", "validation_share")}
     then |= {"lora": {"targets": stored["lora"]["targets"]}, "keep_skills": 0, "reword": False, "compare": False}
     return SftSettings.model_validate(merge(then, settings.model_dump(exclude_defaults=True)))
