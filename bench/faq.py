@@ -19,7 +19,8 @@ from papagan_training.train.sft import sft
 
 
 def main(model, sheet, *settings):
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("papagan_training").setLevel(logging.INFO)
     with Path(sheet).open(encoding="utf-8") as file:
         rows = list(csv.reader(file, delimiter=";"))[1:]
     with tempfile.TemporaryDirectory() as folder:

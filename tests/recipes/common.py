@@ -15,6 +15,7 @@ SMALL = [
     "pretrain.schedule.warmup=1",
     "pretrain.compile=false",
     "sft.epochs=1",
+    "sft.compare=false",
 ]
 ANSWERS = {"Merhaba!": "Merhaba, hoş geldin.", "Sen kimsin?": "Ben küçük bir modelim.", "Işık nerede?": "Bahçede."}
 

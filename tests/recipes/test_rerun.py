@@ -172,3 +172,29 @@ def test_a_folder_that_is_not_ours_or_is_in_use_is_refused(home):
     (home / "run" / STATE).write_text('{"version": 2}', encoding="utf-8")
     with pytest.raises(PapaganError, match="newer Papağan"):
         run(home)
+
+
+def test_conversations_are_masked_but_for_the_firm_s_own_contacts(home):
+    with (home / "questions.csv").open("a", encoding="utf-8") as file:
+        file.write("Beni 0532 123 45 67'den arayın, ali@ornek.com;Bizi 0212 555 01 01'den arayın.\n")
+    result = run_recipe(recipe(home, "keep_contacts=['02125550101']"), home / "run")
+    assert result["stages"]["sft"]["result"]["masked"] == {"tel": 1, "email": 1}
+    assert "1 tel, 1 email" in (home / "run/report.html").read_text(encoding="utf-8")
+    (copy,) = (home / "run/.masked-chat").rglob("*.jsonl")
+    assert list(json.loads((home / "run/sft/run.json").read_bytes())["data"]["files"]) == [str(copy)]
+    turns = json.loads(copy.read_bytes().splitlines()[-1])["messages"]
+    assert [turn["content"] for turn in turns] == [
+        "Beni <|tel|>'den arayın, <|email|>",
+        "Bizi 0212 555 01 01'den arayın.",
+    ]
+    assert run(home, "keep_contacts=['02125550101']") == []
+    assert run(home, "mask_chat=false", until="sft") == ["sft"] and not copy.exists()
+
+
+@pytest.mark.parametrize("name", ["faq", "tiny"])
+def test_a_recipe_starts_from_a_model_and_needs_no_text(home, tiny_model, name):
+    options = {"base": str(tiny_model), "chat": [str(home / "questions.csv")]}
+    own = load_recipe(name, ["sft.epochs=1", "eval=null", "samples=[]", "export.gguf=[]"], options)
+    assert not own.sft.full and own.sft.optimizer.lr is None
+    assert ran(run_recipe(own, home / "tuned")) == ["sft", "export", "card", "report"]
+    assert 'id="comparison"' in (home / "tuned/report.html").read_text(encoding="utf-8")

@@ -50,7 +50,7 @@ def test_a_recipe_extends_another_and_finds_files_beside_itself(tmp_path):
         ("clean: 3", "clean should hold"),
         ("text: $data/a.txt", "--data"),
         ("extends: recipe.yaml", "extends itself"),
-        ("extends: huge", "nor one of the recipes: mini"),
+        ("extends: huge", "nor one of the recipes: faq, mini"),
         ("eval: {tasks: [card], models: [gpt2]}", "pretrain, sft or both"),
         ("version: 2\nnew_key: 1", "newer Papağan"),
         ("name: ../up", "setting name"),

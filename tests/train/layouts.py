@@ -10,8 +10,9 @@ from pathlib import Path
 from papagan.errors import PapaganError
 from papagan_training.common.settings import merge
 from papagan_training.train import loop, report, saving
+from papagan_training.train.dpo import dpo
 from papagan_training.train.pretrain import pretrain
-from papagan_training.train.settings import SftSettings
+from papagan_training.train.settings import DpoSettings, SftSettings
 from papagan_training.train.sft import sft
 from tests.train.common import small
 
@@ -36,6 +37,7 @@ CASES = [
 # A run is stopped on the first layout and resumed on the second.
 MOVES = [("tied", "pipeline", "tensor")]
 TUNING = SftSettings(epochs=1, batch_size=6, micro_batch_tokens=40, device="cpu", precision="float32")
+PAIRS = DpoSettings(epochs=1, batch_size=6, micro_batch_tokens=80, device="cpu", precision="float32")
 
 
 def settings(folder, model, layout="fsdp"):
@@ -64,13 +66,13 @@ def fill_one_disk(folder, shards):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    plain = saving.save_tensors
-    saving.save_tensors = full if os.environ["RANK"] == "1" else plain
+    plain = saving.write_shard
+    saving.write_shard = full if os.environ["RANK"] == "1" else plain
     try:
         pretrain(shards, folder / "full-disk", settings(folder, "tied"))
     except PapaganError as error:
         (folder / f"error-{os.environ['RANK']}").write_text(str(error), encoding="utf-8")
-    saving.save_tensors = plain
+    saving.write_shard = plain
 
 
 def main(folder, shards):
@@ -88,6 +90,7 @@ def main(folder, shards):
                 shutil.copytree(run, folder / f"{model}-stopped")
         pretrain(shards, run, settings(folder, model, second))
     sft(str(folder / "neox-base"), [str(folder / "chat.jsonl")], folder / "sft-fsdp", TUNING)
+    dpo(str(folder / "sft-fsdp/model"), [str(folder / "chat.jsonl")], folder / "dpo-fsdp", PAIRS)
     fill_one_disk(folder, shards)
 
 

@@ -16,7 +16,7 @@ TURNS = [{"role": role, "content": text} for role, text in PAIR]
 
 def read(path, **options):
     skipped = Skipped()
-    found = [[(m.role, m.content) for m in messages] for messages, _ in read_conversations(path, skipped, **options)]
+    found = [[(m.role, m.content) for m in each.messages] for each, _ in read_conversations(path, skipped, **options)]
     return found, skipped
 
 
@@ -92,7 +92,10 @@ def test_cells_are_text_in_every_kind_of_table(tmp_path):
         ({"messages": [Q, A]}, "no role"),
         ({"messages": TURNS[:1]}, "no answer"),
         ({"messages": TURNS[1:]}, "no question"),
-        ({"messages": [TURNS[0], {"role": "tool", "content": "3"}, TURNS[1]]}, "tool"),
+        ({"messages": [TURNS[0], {"role": "judge", "content": "3"}, TURNS[1]]}, "unknown role"),
+        ({"messages": [TURNS[0], TURNS[1] | {"weight": 0}]}, "weight of 0"),
+        ({"messages": [TURNS[0], TURNS[1] | {"weight": -1}]}, "weight is not a number from 0"),
+        ({"messages": [TURNS[0], TURNS[1] | {"tool_calls": [{"name": "a", "arguments": "{"}]}]}, "not a JSON object"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}, TURNS[1]]}, "more than text"),
         ([Q, A], "not a JSON object"),
     ],

@@ -12,10 +12,13 @@ import torch
 
 from papagan.errors import PapaganError
 from papagan_training.common.checkpoints import list_checkpoints
+from papagan_training.train.dpo import dpo
 from papagan_training.train.layout import data_processes
+from papagan_training.train.loop import Interrupted
 from papagan_training.train.pretrain import pretrain
 from papagan_training.train.settings import Parallel
 from papagan_training.train.sft import sft
+from papagan_training.train.world import World
 from tests import tiny
 from tests.train import layouts
 from tests.train.common import assert_same_run, column, small, write_rows
@@ -31,7 +34,10 @@ def runs(tmp_path_factory, shards, tiny_tokenizer):
     tiny.write_model(folder / "qwen3-base", tiny_tokenizer, qwen3, chat=False)
     tiny.write_model(folder / "neox-base", tiny_tokenizer, tiny.NEOX, chat=False)
     pairs = zip(tiny.sentences(14, 1), tiny.sentences(14, 2), strict=True)
-    write_rows(folder / "chat.jsonl", [{"soru": question, "cevap": answer} for question, answer in pairs])
+    write_rows(
+        folder / "chat.jsonl",
+        [{"soru": question, "cevap": answer, "chosen": answer, "rejected": question} for question, answer in pairs],
+    )
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -67,6 +73,18 @@ def test_lora_under_fsdp_matches_one_process(runs):
     """The last step has two rows for four processes."""
     sft(str(runs / "neox-base"), [str(runs / "chat.jsonl")], runs / "sft", layouts.TUNING)
     assert_same_run(runs / "sft-fsdp", runs / "sft", 1e-4)
+    dpo(str(runs / "sft-fsdp/model"), [str(runs / "chat.jsonl")], runs / "dpo", layouts.PAIRS)
+    assert_same_run(runs / "dpo-fsdp", runs / "dpo", 1e-3)
+
+
+def test_a_process_that_fails_alone_does_not_wait_for_the_others_at_exit(monkeypatch):
+    closings = []
+    monkeypatch.setattr("atexit.unregister", closings.append)
+    world = World(torch.device("cpu"), 0, 2)
+    for error in (Interrupted(1, 15), MemoryError()):
+        with pytest.raises(type(error)), world.leaving_at_once(unless=Interrupted):
+            raise error
+    assert closings == [torch.distributed.destroy_process_group]
 
 
 def test_one_full_disk_stops_every_process(runs):

@@ -227,6 +227,9 @@ def test_init_goes_on_from_a_model_with_its_own_tokenizer(shards, finished, tmp_
     }
     pretrain(shards, tmp_path / "more", PretrainSettings(**given, precision="float32"))
     assert column(tmp_path / "more", "validation_loss")[0] == column(finished, "validation_loss")[-1]
+    ruined = pretrain(shards, tmp_path / "ruined", PretrainSettings(**given, optimizer={"lr": 3}))
+    assert ruined.best_step == 0
+    torch.testing.assert_close(weights(tmp_path / "ruined"), weights(finished), atol=0, rtol=0)
     assert weights(tmp_path / "more").keys() == weights(finished).keys()
     with pytest.raises(PapaganError, match=r"model\.width is 64, but .* has 32"):
         pretrain_job(shards, PretrainSettings(**given, model={"width": 64}))

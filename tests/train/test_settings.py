@@ -3,15 +3,13 @@
 import json
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
 from papagan.errors import PapaganError
 from papagan.model.config import PRESETS
 from papagan_training.train import cli, report
 from papagan_training.train.pretrain import new_config, pretrain_job
 from papagan_training.train.settings import PretrainSettings, SftSettings, load_settings
-from tests.train.common import SMALL, rows, small, write_rows
+from tests.train.common import SMALL, invoke, rows, small, write_rows
 
 
 @pytest.mark.parametrize(
@@ -84,14 +82,8 @@ def test_settings_that_do_not_fit_together(shards, changes, message):
         pretrain_job(shards, small(**changes))
 
 
-def run(command, *arguments):
-    app = typer.Typer()
-    app.command()(command)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
-
-
 def test_a_dry_run_prints_the_plan_and_writes_nothing(shards, tmp_path):
-    printed = run(cli.pretrain, shards, "--config", "papagan-1.3b", "--out", tmp_path / "run", "--dry-run")
+    printed = invoke(cli.pretrain, shards, "--config", "papagan-1.3b", "--out", tmp_path / "run", "--dry-run")
     assert f"{1_279_887_360 - (32_000 - 512) * 2048:,}" in printed and "15,000 (983,040,000 tokens)" in printed
     assert "Memory" in printed and "Time" in printed and not any(tmp_path.iterdir())
 
@@ -101,7 +93,9 @@ def test_the_commands(shards, tmp_path, monkeypatch):
     (tmp_path / "s.yaml").write_text(json.dumps(SMALL), encoding="utf-8")
     base = tmp_path / "base"
     result = json.loads(
-        run(cli.pretrain, shards, "--config", tmp_path / "s.yaml", "--out", base, "--steps", 4, "--lr", 0.01, "--json")
+        invoke(
+            cli.pretrain, shards, "--config", tmp_path / "s.yaml", "--out", base, "--steps", 4, "--lr", 0.01, "--json"
+        )
     )
     assert (result["steps"], result["tokens"], result["model"]) == (4, 1024, str(base / "model"))
     assert max(row["lr"] for row in rows(base)) == 0.01 and {"mfu", "tokens_per_second", "perplexity"} < set(
@@ -110,5 +104,5 @@ def test_the_commands(shards, tmp_path, monkeypatch):
     assert (base / "curves.png").read_bytes().startswith(b"\x89PNG")
     data = write_rows(tmp_path / "d.jsonl", [{"başlık": "su", "metin": "çay"}])
     columns = ["--question-column", "başlık", "--answer-column", "metin"]
-    printed = run(cli.sft, base / "model", data, "--out", tmp_path / "chat", "--epochs", 2, *columns)
+    printed = invoke(cli.sft, base / "model", data, "--out", tmp_path / "chat", "--epochs", 2, *columns)
     assert "Trained for 2 steps" in printed and f"papagan serve {tmp_path / 'chat/model'}" in printed

@@ -9,12 +9,15 @@ from transformers import AutoModelForCausalLM
 
 from papagan.model.config import PRESETS
 from papagan.model.transformer import Papagan
+from papagan.tokenizer import load_tokenizer
 from papagan_training.shards.reader import Shards
 from papagan_training.shards.windows import TrainingWindows
+from papagan_training.shards.writer import write_shards
 from papagan_training.train import loss, plan
-from papagan_training.train.data import IGNORED, Part
 from papagan_training.train.learner import Learner, prepare_block
 from papagan_training.train.loop import plan_job
+from papagan_training.train.loss import IGNORED
+from papagan_training.train.objectives import Part
 from papagan_training.train.optim import Muon, rate_share
 from papagan_training.train.pretrain import pretrain_job
 from papagan_training.train.settings import PretrainSettings, Schedule
@@ -49,7 +52,7 @@ def test_the_loss_follows_a_plain_transformers_loop(request, shards, family):
     adamw, seen = torch.optim.AdamW(groups, betas=(0.9, 0.95)), []
     for number in range(1, 13):
         step = ours.step(number)
-        (batch,) = job.data.step(number, Part(), 256).batches
+        (batch,) = job.objective.step(number, Part(), 256).batches
         ids = torch.cat([batch.tokens, batch.targets[:, -1:]], dim=1)
         expected = theirs(ids, labels=ids).loss
         expected.backward()
@@ -62,9 +65,9 @@ def test_the_loss_follows_a_plain_transformers_loop(request, shards, family):
         assert step.gradient_norm == pytest.approx(norm.item(), rel=1e-3) and norm > 1
         seen.append(step.loss)
     assert seen[-1] < seen[0] - 0.3
-    (batch,) = job.data.validation(Part(), 256).batches[-1:]
+    (batch,) = job.objective.validation(Part(), 256).batches[-1:]
     assert (batch.targets == IGNORED).any()
-    batches = job.data.validation(Part(), 256).batches
+    batches = job.objective.validation(Part(), 256).batches
     logits = torch.cat([theirs(batch.tokens).logits.flatten(0, 1) for batch in batches])
     targets = torch.cat([batch.targets.flatten() for batch in batches])
     reading = ours.validate()
@@ -104,6 +107,19 @@ def test_16_bit_arithmetic_stays_near_float32(shards, precision):
     assert found == pytest.approx(exact, abs=0.02) and found != exact
 
 
+def test_a_trained_gpt_neox_keeps_its_perplexity_under_auto(pythia, tmp_path):
+    """In bfloat16 it is several times as high."""
+    text = "The committee met on Tuesday to discuss the budget, and agreed to publish its report in the spring. "
+    write_shards(tmp_path / "s", load_tokenizer(pythia), [("a", f"{n}. {text}") for n in range(40)], validation=0.1)
+    given = {"init": str(pythia), "context": 32, "batch_tokens": 32, "validation_tokens": 64, "device": "cpu"}
+    job = pretrain_job(tmp_path / "s", PretrainSettings(**given))
+    batches = job.objective.validation(Part(), 32).batches
+    theirs = AutoModelForCausalLM.from_pretrained(pythia, dtype=torch.float32).requires_grad_(False)
+    logits = torch.cat([theirs(batch.tokens).logits[0] for batch in batches])
+    expected = F.cross_entropy(logits, torch.cat([batch.targets[0] for batch in batches])).exp().item()
+    assert trainer_for(job).validate()["perplexity"] == pytest.approx(expected, rel=0.01)
+
+
 def test_a_float16_step_that_overflows_is_taken_again_at_a_lower_scale(shards):
     trainer = trainer_for(pretrain_job(shards, small(precision="float16")))
     trainer.loss_scale = 2.0**30
@@ -130,14 +146,14 @@ def test_running_out_of_memory_halves_the_micro_batch(shards):
 
 
 def test_the_steps_take_each_window_in_turn(shards):
-    data, windows = pretrain_job(shards, small()).data, TrainingWindows(Shards(shards), 32, 0, {})
+    data, windows = pretrain_job(shards, small()).objective, TrainingWindows(Shards(shards), 32, 0, {})
     taken = torch.cat([batch.tokens for number in (1, 2, 3) for batch in data.step(number, Part(), 64).batches])
     assert taken.tolist() == [windows[n][:-1].tolist() for n in range(24)]
 
 
 def test_short_windows_hold_the_same_tokens(shards):
-    data = pretrain_job(shards, small(short_windows={"context": 8, "share": 0.5})).data
-    plain = pretrain_job(shards, small()).data
+    data = pretrain_job(shards, small(short_windows={"context": 8, "share": 0.5})).objective
+    plain = pretrain_job(shards, small()).objective
     for number, shape in ((3, (32, 8)), (4, (8, 32))):
         (batch,), (whole,) = (each.step(number, Part(), 256).batches for each in (data, plain))
         assert batch.tokens.shape == shape and torch.equal(batch.targets.flatten(), whole.targets.flatten())
@@ -188,7 +204,7 @@ def test_every_block_compiles_to_the_same_single_graph(monkeypatch, recompute):
         model = tiny.random_model(replace(tiny.LLAMA, layers=3)).requires_grad_()
         for block in model.blocks:
             prepare_block(block, recompute=recompute, compiled=compiled)
-        Learner(model, torch.float32, compiled=compiled)(ids[:, :-1], ids[:, 1:]).backward()
+        Learner(model, torch.float32, compiled=compiled)(ids[:, :-1], ids[:, 1:], scale=1.0).backward()
         gradients.append({name: weight.grad for name, weight in model.named_parameters()})
     assert len(graphs) == 2  # the block and the loss
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
@@ -207,7 +223,7 @@ def test_the_estimate_of_activations_is_a_little_above_what_autograd_keeps(confi
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            learner(*torch.randint(512, (2, rows, 16)))
+            learner(*torch.randint(512, (2, rows, 16)), scale=1.0)
         kept.append(sum(storages.values()))
     assert 1 <= plan.activation_bytes(config, dtype, False) / ((kept[1] - kept[0]) / 32) < 1.6
 

@@ -67,7 +67,10 @@ class MaskedChat:
         return json.dumps({"messages": list(map(self._message, conversation.messages)), "tools": tools}) + "\n"
 
     def _message(self, message: Message) -> dict[str, Any]:
-        fields = asdict(message) | {"content": self._masker(message.content), "reasoning": self._masker(message.reasoning)}
+        fields = asdict(message) | {
+            "content": self._masker(message.content),
+            "reasoning": self._masker(message.reasoning),
+        }
         for call in fields["tool_calls"]:
             # As text, a number becomes a mask that is still valid JSON.
             arguments = json.loads(call["arguments"], parse_int=self._whole_number)

@@ -10,7 +10,8 @@ import numpy as np
 
 from papagan.errors import PapaganError
 from papagan.tokenizer import Tokenizer, load_tokenizer
-from papagan_training.shards.manifest import SPLITS, Shard, Split, read_manifest, tokenizer_hash
+from papagan_training.common.digests import digest
+from papagan_training.shards.manifest import SPLITS, Shard, Split, read_manifest
 
 
 class Tokens:
@@ -66,7 +67,8 @@ class Shards:
 
     def check_tokenizer(self, tokenizer: Tokenizer) -> None:
         """Raise unless the ids here mean to `tokenizer` what they meant when they were packed."""
-        if tokenizer_hash(tokenizer) != self.manifest.tokenizer_hash:
+        # Tokens added after the last id that was packed change no meaning.
+        if digest(tokenizer.pieces[: self.manifest.vocab_size]) != self.manifest.tokenizer_hash:
             raise PapaganError(
                 f"{self.folder} was packed with another tokenizer than the one in {tokenizer.folder}. "
                 f"Pack the text again with --tokenizer {tokenizer.folder}."

@@ -293,11 +293,15 @@ def _call(call: Any) -> dict[str, Any]:
     if not isinstance(function, dict):
         raise Unusable("a tool call is not an object")
     arguments = function.get("arguments") or function.get("parameters") or {}
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    if not isinstance(arguments, dict):
+        raise Unusable("a tool call's arguments are not a JSON object")
     return {
         "id": call.get("id") or "",
         "type": "function",
-        "function": {"name": function.get("name"), "arguments": text},
+        "function": {"name": function.get("name"), "arguments": arguments},
     }
 
 

@@ -13,7 +13,7 @@ from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.formats.assets import PAPAGAN_SAMPLING, Assets
 from papagan.sampling import Sampling
-from papagan.text.templates import ChatTemplate, JinjaTemplate, PapaganTemplate
+from papagan.text.templates import ChatTemplate, PapaganTemplate
 from papagan_training.common.checkpoints import RUN_FILE, is_run
 from papagan_training.common.readers import ROW_FORMATS, Input, expand_inputs
 from papagan_training.common.settings import merge
@@ -199,7 +199,7 @@ def _first_template(assets: Assets) -> ChatTemplate:
             raise PapaganError("This model's tokenizer names no end token, so its answers could never end.") from None
     logger.info("The model has no chat template and no role tokens: its turns will open with `### User:` and the like.")
     opening = "{{- bos_token -}}" if tokenizer.add_bos else ""
-    return JinjaTemplate(opening + TEXT_TEMPLATE, tokenizer, assets.end_ids)
+    return ChatTemplate(opening + TEXT_TEMPLATE, tokenizer, assets.end_ids)
 
 
 def _template_tokens(assets: Assets, lessons: Sequence[Lesson]) -> tuple[int, ...]:

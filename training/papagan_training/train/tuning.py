@@ -51,6 +51,7 @@ class Tuning:
         apply_lora(model, self.lora.rank, self.lora.alpha, self.lora.dropout, self.lora.targets or ())
         for name in self._tables(model.config):
             model.set_submodule(name, TunedTable(model.get_parameter(f"{name}.weight"), self.token_ids))
+        model.embed.register_forward_hook(lambda _, __, out: out.float())  # the residual stream is float32
         for weight in model.parameters():
             if weight.ndim == 1:  # norms read the float32 residual stream
                 weight.data = weight.data.float()
