@@ -2,7 +2,7 @@
 
     python bench/sft.py MODEL DATA...
 
-Both take the same conversations in the same order, eight a step, with rank 16 on the attention layers, in float32.
+Both take the same conversations in the same order and precision, eight a step, with rank 16 on the attention layers.
 Padding is not counted as tokens. `trainer-N` takes N conversations at a time, padded to the longest of them.
 """
 
@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from train_common import WARM_UP, compare, speed, time_ours, time_trainer
+from train_common import WARM_UP, compare, precision, speed, time_ours, time_trainer
 
-from papagan_training.train.data import IGNORED, Part
+from papagan_training.train.loss import IGNORED
 from papagan_training.train.settings import SftSettings
 from papagan_training.train.sft import sft_job
 
@@ -21,10 +21,10 @@ from papagan_training.train.sft import sft_job
 def conversations(job, number):
     """A step's rows for transformers, which shifts the labels itself."""
     rows = []
-    for batch in job.data.step(number, Part(), 1).batches:
-        tokens, targets = batch.tokens[0], batch.targets[0]
-        labels = torch.cat([torch.tensor([IGNORED]), targets])
-        rows.append({"input_ids": torch.cat([tokens, targets[-1:]]), "labels": labels})
+    for row in job.objective.rows_of_step(number):
+        for ids, weights in job.objective.lessons[row].examples:
+            ids = torch.from_numpy(ids).long()
+            rows.append({"input_ids": ids, "labels": ids.masked_fill(torch.from_numpy(weights == 0), IGNORED)})
     return rows
 
 
@@ -46,7 +46,7 @@ def trainer_speed(job, batch):
     targets = ["query_key_value", "dense"] if neox else ["q_proj", "k_proj", "v_proj", "o_proj"]
     model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules=targets))
     steps = [conversations(job, number) for number in range(1, job.steps + 1)]
-    seconds = time_trainer(model, [row for rows in steps for row in rows], collate, batch, 8 // batch)
+    seconds = time_trainer(model, [row for rows in steps for row in rows], collate, batch, 8 // batch, precision(job))
     return speed(seconds, [sum(len(row["labels"]) - 1 for row in rows) for rows in steps])
 
 
@@ -61,7 +61,8 @@ def main():
     options = parser.parse_args()
     if options.side is None:
         return compare(["papagan", *options.peers.split(",")], options.rounds)
-    job = sft_job(options.model, options.data, SftSettings(device="cpu", precision="float32"))
+    plain = {"epochs": 1, "keep_skills": 0, "compare": False, "lora": {"targets": ["q", "k", "v", "o"]}}
+    job = sft_job(options.model, options.data, SftSettings(device="cpu", **plain))
     job = replace(job, steps=WARM_UP + options.steps)
     if options.side == "papagan":
         print(speed(*time_ours(job)[:2]))

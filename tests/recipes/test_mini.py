@@ -7,12 +7,12 @@ import pytest
 import papagan
 from papagan.checkpoint.locate import FIRST_MINI, MINI, locate
 from papagan.formats.folder.config import read_config
-from papagan_training.common.checkpoints import best_checkpoint, checkpoint_source, fingerprint
+from papagan_training.common.checkpoints import best_checkpoint, checkpoint_source
+from papagan_training.common.digests import fingerprint
 from papagan_training.common.find_tokenizer import find_tokenizer
 from papagan_training.recipes.settings import load_recipe
 from papagan_training.train.settings import SftSettings
 from papagan_training.train.sft import sft
-from papagan_web.view import WORDS, parts
 from tests.server.harness import command, wait_for
 
 
@@ -24,8 +24,7 @@ def test_serve_with_no_model_chats_offline_and_says_that_it_is_a_demonstration(t
     assert "Papağan" in choice["message"]["content"]
     assert (choice["finish_reason"], model["id"]) == ("stop", "mini")
     assert "no reliable knowledge" in (tmp_path / "log").read_text(encoding="utf-8")
-    assert "no reliable knowledge" in parts.header(WORDS["en"], model)
-    assert "no reliable knowledge" not in parts.header(WORDS["en"], model | {"demonstration": False})
+    assert model["demonstration"]
 
 
 def test_answers_end_by_themselves():
@@ -58,8 +57,9 @@ def test_another_folder_called_mini_does_not_hide_it(tmp_path, monkeypatch, find
 
 def test_adapters_that_0_1_0_trained_on_its_mini_still_open(tmp_path):
     assert fingerprint(FIRST_MINI) == "ab0d8038b8f1cede9e2366adf90cb2a5"
-    (rows := tmp_path / "rows.csv").write_text("soru,cevap\nSelam,Merhaba\n", encoding="utf-8")
-    sft("mini-0.1", [str(rows)], run := tmp_path / "run", SftSettings(epochs=1, device="cpu"))
+    rows, run = tmp_path / "rows.csv", tmp_path / "run"
+    rows.write_text("soru,cevap\nSelam,Merhaba\n", encoding="utf-8")
+    sft("mini-0.1", [str(rows)], run, SftSettings(epochs=1, keep_skills=0, compare=False, device="cpu"))
     (record,) = (path for path in best_checkpoint(run).path.glob("*.json") if b'"fingerprint"' in path.read_bytes())
     stored = json.loads(record.read_bytes())
     stored["base"] |= {"name": "mini", "folder": str(MINI)}  # as that release named its base

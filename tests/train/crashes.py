@@ -33,7 +33,8 @@ def main(shards, folder):
     while True:
         newest = max(run.glob("checkpoints/step-*"), default=None)
         count, reached = count + 2 if newest == reached else 1, newest
-        if (child := os.fork()) == 0:
+        child = os.fork()
+        if child == 0:
             die_at(count)
             pretrain(shards, run, SETTINGS)
             os._exit(0)

@@ -11,7 +11,8 @@ from papagan_training.train import launch
 @pytest.fixture
 def start(tmp_path, monkeypatch):
     def run(script):
-        (program := tmp_path / "python").write_text(f"#!/bin/sh\ncd {tmp_path}\n{script}\n", encoding="utf-8")
+        program = tmp_path / "python"
+        program.write_text(f"#!/bin/sh\ncd {tmp_path}\n{script}\n", encoding="utf-8")
         program.chmod(0o700)
         monkeypatch.setattr(sys, "executable", str(program))
         return launch.launch(["sft", "a b"], 2)

@@ -29,7 +29,7 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("templates")
     return {
         name: write_chat_model(folder / name, write_folder(folder / f"{name}-tokenizer", TEMPLATES[name]))
-        for name in ("chatml", "qwen3")
+        for name in ("chatml", "thinking")
     }
 
 
@@ -79,7 +79,7 @@ def test_both_system_texts_reach_the_prompt(preview):
 
 def test_reasoning_is_learnt_where_the_template_shows_it_and_else_reported(models, preview, caplog):
     rows = [{"messages": [say("user", "3 kere 4?"), say("assistant", "12.", reasoning_content="Üç tane dört.")]}]
-    assert "Üç tane dört." in preview(rows, models["qwen3"])[0]["learnt"][0]
+    assert "Üç tane dört." in preview(rows, models["thinking"])[0]["learnt"][0]
     with caplog.at_level("INFO", "papagan_training"):
         assert preview(rows)[0]["learnt"] == ["12.<|im_end|>"]
     assert "1 with reasoning that is not learnt" in caplog.text
@@ -92,7 +92,7 @@ def test_every_answer_follows_the_prompt_that_is_served(models, tmp_path):
         say("user", "yol"),
         say("assistant", "dağ"),
     ]
-    job = sft_job(str(models["qwen3"]), [write_rows(tmp_path / "d.jsonl", [{"messages": turns}])], SftSettings())
+    job = sft_job(str(models["thinking"]), [write_rows(tmp_path / "d.jsonl", [{"messages": turns}])], SftSettings())
     prompts = [each.ids[: each.prompt_length].tolist() for each in examples_of(job.objective.lessons)]
     assert prompts == [job.assets.template.prompt(as_messages(turns[:n])) for n in (1, 3)]
 
@@ -143,7 +143,7 @@ def test_a_workbook_is_learnt_as_it_is_shown(tmp_path, preview):
         },
     ],
 )
-@pytest.mark.parametrize("name", ["chatml", "qwen3"])
+@pytest.mark.parametrize("name", ["chatml", "thinking"])
 def test_calls_are_learnt_and_their_results_only_read(models, preview, tmp_path, row, name):
     found = preview([row], models[name])
     call, answer = (part for each in found for part in each["learnt"])

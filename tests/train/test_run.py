@@ -155,7 +155,8 @@ def test_overfitting_stops_the_run_and_the_best_is_exported(tmp_path, tiny_token
     documents = [("few", text) for text in tiny.sentences(24)]
     write_shards(tmp_path / "shards", load_tokenizer(tiny_tokenizer), documents, validation=0.3)
     given = {"steps": 400, "batch_tokens": 128, "optimizer": {"lr": 0.02}, "validation": {"every": 4, "margin": 0.1}}
-    result = pretrain(tmp_path / "shards", run := tmp_path / "run", small(**given, checkpoints={"keep": 1}))
+    run = tmp_path / "run"
+    result = pretrain(tmp_path / "shards", run, small(**given, checkpoints={"keep": 1}))
     readings = column(run, "validation_loss")
     assert "stayed more than 0.1 above its best" in result.stopped and result.steps < 100
     assert min(readings[-3:]) > result.validation_loss + 0.1 >= readings[-4]

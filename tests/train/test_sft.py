@@ -146,7 +146,7 @@ def test_lora_resumes_bit_for_bit_late_in_an_epoch(tiny_neox, tmp_path, monkeypa
         sft(str(tiny_neox), data, tmp_path / "run", options)
     sft(str(tiny_neox), data, tmp_path / "run", options)
     assert_same_run(tmp_path / "run", tmp_path / "whole")
-    tokens = column(tmp_path / "run", "tokens")
+    tokens = column(tmp_path / "run", "tokens")[1:]  # after the row of step 0
     assert tokens[7] == 2 * tokens[3] and tokens[4] - tokens[3] != tokens[0]  # all rows again, in another order
     with pytest.raises(PapaganError, match=r"different run.*rows"):
         sft(str(tiny_neox), pairs(tmp_path / "d.jsonl", 20, seed=5), tmp_path / "run", options)

@@ -97,7 +97,12 @@ class BeforeAfter:
         self._kept = [answer_example(question.prompt, answer) for question, answer in answers if answer]
 
     def _ask(self, model: Model) -> dict[str, list[str]]:
-        return {kind: list(map(self._text, _answers(model, each))) for kind, each in self._questions.items()}
+        """Rows with the model's own sampling. General questions greedily, so that only the weights differ."""
+        sampling = {"rows": None, "general": 0}
+        return {
+            kind: [self._text(ids) for ids in _answers(model, questions, temperature=sampling[kind])]
+            for kind, questions in self._questions.items()
+        }
 
     def compare(self, run: Path, world: World) -> dict[str, Any] | None:
         """For the rows and for the general questions: how many each model got right, and all the answers."""
@@ -127,10 +132,12 @@ def _serve(folder: Path, world: World) -> Model:
     return load(folder, device=str(world.device), threads=torch.get_num_threads())
 
 
-def _answers(model: Model, questions: Sequence[_Question], **sampling: Any) -> list[list[int]]:
-    requests = [model.request(each.prompt, max_tokens=each.max_tokens, seed=0, **sampling) for each in questions]
+def _answers(model: Model, questions: Sequence[_Question], temperature: float | None) -> list[list[int]]:
+    requests = [
+        model.request(each.prompt, max_tokens=each.max_tokens, seed=0, temperature=temperature) for each in questions
+    ]
     return [result.tokens for result in model.run(requests)] if requests else []
 
 
 def _mentions(answer: str, word: str) -> bool:
-    return word in map(stem, words(answer)) or word in map(stem, words(fold(answer)))
+    return fold(word) in map(stem, words(fold(answer)))

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from papagan.devices import cpu_has
 from papagan.machine import usable_cores
 from papagan.model.lora import LoRALinear
 
@@ -25,8 +24,9 @@ def prepare_processor(threads: int | None) -> None:
 @cache
 def _prefers_onednn() -> bool:
     """torch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors and takes twice as long."""
-    amd = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
-    return amd and cpu_has("avx512_f") and torch.backends.mkldnn.is_available()
+    processor = torch.cpu.get_capabilities()
+    amd = "AMD" in str(processor.get("cpu_name"))
+    return amd and bool(processor.get("avx512_f")) and torch.backends.mkldnn.is_available()
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
