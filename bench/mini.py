@@ -1,16 +1,10 @@
-"""How the built-in model behaves with its default sampling, and how soon a fresh server answers.
+"""How the built-in model behaves with its default sampling: ending by itself, and repetition.
 
-python bench/mini.py answers [MODEL]   ending by itself, and repetition
-python bench/mini.py start [MODEL]     from `papagan serve` to the first answer
+python bench/mini.py [MODEL]
 """
 
-import socket
 import statistics
-import subprocess
 import sys
-import time
-
-import httpx
 
 DRAWS = 4
 
@@ -38,32 +32,5 @@ def answers(name: str) -> None:
     print(f"Repeated 4-grams in {len(rates)} completions of 200 tokens: {statistics.mean(rates):.3f} ± {error:.3f}")
 
 
-def start(name: str) -> None:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    body = {"model": "papagan", "messages": [{"role": "user", "content": "Merhaba!"}]}
-    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
-        started = time.perf_counter()
-        server = subprocess.Popen(
-            [sys.executable, "-m", "papagan", "serve", name, "--port", str(port), "--no-log-requests"]
-        )
-        try:
-            while server.poll() is None:
-                try:
-                    if (reply := client.post("/v1/chat/completions", json=body)).status_code != 503:
-                        answer = reply.raise_for_status().json()["choices"][0]["message"]["content"]
-                        return print(f"First answer after {time.perf_counter() - started:.1f} s: {answer}")
-                except httpx.ConnectError:
-                    pass
-                time.sleep(0.1)
-            sys.exit("The server ended without answering.")
-        finally:
-            server.terminate()
-            server.wait()
-
-
 if __name__ == "__main__":
-    what, model = [*sys.argv[1:], None, None][:2]
-    if what not in ("answers", "start"):
-        sys.exit(__doc__)
-    {"answers": answers, "start": start}[what](model or "mini")
+    answers(sys.argv[1] if len(sys.argv) > 1 else "mini")

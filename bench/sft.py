@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from train_common import WARM_UP, compare, precision, speed, time_ours, time_trainer
+from train_common import WARM_UP, compare, lora_model, precision, speed, time_ours, time_trainer
 
 from papagan_training.train.loss import IGNORED
 from papagan_training.train.settings import SftSettings
@@ -38,15 +38,10 @@ def collate(rows):
 
 
 def trainer_speed(job, batch):
-    from peft import LoraConfig, get_peft_model
-    from transformers import AutoModelForCausalLM
-
-    base = AutoModelForCausalLM.from_pretrained(job.start, dtype=torch.float32, use_cache=False)
-    neox = job.config.family == "gpt_neox"
-    targets = ["query_key_value", "dense"] if neox else ["q_proj", "k_proj", "v_proj", "o_proj"]
-    model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules=targets))
     steps = [conversations(job, number) for number in range(1, job.steps + 1)]
-    seconds = time_trainer(model, [row for rows in steps for row in rows], collate, batch, 8 // batch, precision(job))
+    seconds = time_trainer(
+        lora_model(job), [row for rows in steps for row in rows], collate, batch, 8 // batch, precision(job)
+    )
     return speed(seconds, [sum(len(row["labels"]) - 1 for row in rows) for rows in steps])
 
 

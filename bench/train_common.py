@@ -1,6 +1,7 @@
 """What the training benchmarks share: timing our steps, timing transformers' `Trainer`, and running each apart."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import tempfile
 import time
 from itertools import pairwise
 
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports every trainer that is made
 WARM_UP = 2  # steps that are not timed
 
 
@@ -29,11 +31,12 @@ def time_ours(job):
     return seconds, tokens, plan
 
 
-def time_trainer(model, rows, collate, batch, accumulation, precision):
+def time_trainer(model, rows, collate, batch, accumulation, precision, kinds=None):
     """The seconds of each step of `Trainer` over the rows in order, with its default fused AdamW and SDPA."""
     from torch.utils.data import SequentialSampler
     from transformers import Trainer, TrainerCallback, TrainingArguments
 
+    trainer_kind, arguments_kind = kinds or (Trainer, TrainingArguments)
     marks = []
 
     class Clock(TrainerCallback):
@@ -42,24 +45,36 @@ def time_trainer(model, rows, collate, batch, accumulation, precision):
 
         on_train_begin = on_step_end
 
-    class InOrder(Trainer):
+    class InOrder(trainer_kind):
         def _get_train_sampler(self, *_):
             return SequentialSampler(rows)
 
     with tempfile.TemporaryDirectory() as folder:
-        arguments = TrainingArguments(
+        arguments = arguments_kind(
             folder,
             per_device_train_batch_size=batch,
             gradient_accumulation_steps=accumulation,
             num_train_epochs=1,
             use_cpu=True,
+            gradient_checkpointing=False,
             bf16=precision == "bfloat16",
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
         )
-        InOrder(model, arguments, train_dataset=rows, data_collator=collate, callbacks=[Clock()]).train()
+        InOrder(model, args=arguments, train_dataset=rows, data_collator=collate, callbacks=[Clock()]).train()
     return [after - before for before, after in pairwise(marks)]
+
+
+def lora_model(job):
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    base = AutoModelForCausalLM.from_pretrained(job.start, dtype=torch.float32, use_cache=False)
+    neox = job.config.family == "gpt_neox"
+    targets = ["query_key_value", "dense"] if neox else ["q_proj", "k_proj", "v_proj", "o_proj"]
+    return get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules=targets))
 
 
 def precision(job):
