@@ -12,7 +12,8 @@ DRAWS = 4
 def answers(name: str) -> None:
     """On the questions and openings of `papagan eval --task card`, of which mini's dialogues share 2 questions."""
     import papagan
-    from papagan_training.evaluate.card import load_passages, load_questions, repetition
+    from papagan_training.evaluate.card import load_passages, load_questions
+    from papagan_training.evaluate.generated import repetition
 
     questions = [question.text for question in load_questions()]
     openings = [sentences[0] for sentences in load_passages()]

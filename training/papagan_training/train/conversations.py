@@ -12,21 +12,9 @@ from typing import Any, NamedTuple
 
 from papagan.errors import PapaganError, RequestError
 from papagan.text.messages import Message, Tool, as_messages, as_tools
-from papagan_training.common.readers import BrokenRow, Input, Row, column_key, read_rows
-from papagan_training.common.readers.tables import NoHeader
+from papagan_training.common.readers import BrokenRow, Input, NoHeader, Row, column_key, read_rows
+from papagan_training.common.readers.chat_columns import ANSWER, CONTEXT, QUESTION, SYSTEM, TURNS
 
-# The readers match these in any letter case, with or without accents.
-TURNS = ("messages", "conversations", "conversation", "mesajlar")
-QUESTION = (
-    *("question", "questions", "instruction", "prompt", "query", "inputs", "user", "human"),
-    *("soru", "sorular", "talimat", "istem", "kullanıcı"),
-)
-ANSWER = (
-    *("answer", "answers", "output", "response", "completion", "targets", "target", "assistant"),
-    *("cevap", "cevaplar", "yanıt", "yanıtlar", "çıktı", "asistan"),
-)
-CONTEXT = ("input", "context", "girdi", "giriş", "bağlam")  # follows the question, or is the question if there is none
-SYSTEM = ("system", "system_prompt", "sistem")
 HISTORY = ("history",)  # Alpaca's earlier turns, as [question, answer] pairs
 REASONING = ("reasoning_content", "reasoning", "thinking")
 TOOLS = ("tools", "functions")
