@@ -10,6 +10,7 @@ import argparse
 import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -19,7 +20,7 @@ from servers import LLAMA_SERVER, THREADS, papagan, running
 from papagan.formats.assets import read_assets
 
 SERVERS = ("papagan", "llama-server", "llama-server-with-our-prompt")
-CLIENTS = 5
+CLIENTS = 10
 
 
 def tool(name, description, parameters):
@@ -38,10 +39,10 @@ def comparable(calls):
     return sorted(repr((name, sorted((key, plain(value)) for key, value in given.items()))) for name, given in calls)
 
 
-def ask(url, tools, request):
+def ask(url, tools, request, most=80):
     """The calls, or None for a failed request or broken arguments, and the text."""
-    body = {"messages": [{"role": "user", "content": request}], "tools": tools, "temperature": 0, "max_tokens": 80}
-    response = httpx.post(f"{url}/chat/completions", json=body, timeout=900)
+    body = {"messages": [{"role": "user", "content": request}], "tools": tools, "temperature": 0, "max_tokens": most}
+    response = httpx.post(f"{url}/chat/completions", json=body, timeout=1800)
     if not response.is_success:
         return None, response.text
     message = response.json()["choices"][0]["message"]
@@ -56,10 +57,9 @@ def score(url, groups, show):
     right, broken = {0: [], 1: [], 2: []}, 0
     for group in groups:
         tools = [tool(name, *details) for name, details in group["tools"].items()]
-        first, *others = [task[0] for task in group["tasks"]]
+        ask(url, tools, "Hello", most=1)  # so that the others find the tools in the cache
         with ThreadPoolExecutor(CLIENTS) as clients:
-            answers = [ask(url, tools, first)]  # alone, so that the others find its prefix
-            answers += [future.result() for future in [clients.submit(ask, url, tools, each) for each in others]]
+            answers = list(clients.map(partial(ask, url, tools), [task[0] for task in group["tasks"]]))
         for (request, *expected), (calls, text) in zip(group["tasks"], answers, strict=True):
             correct = calls is not None and comparable(calls) == comparable(expected)
             right[len(expected)].append(correct)
@@ -73,7 +73,7 @@ def score(url, groups, show):
 def start(name, gguf, scratch):
     if name == "papagan":
         return papagan(gguf, "--max-context", 1024)
-    options = ["--jinja", "--parallel", CLIENTS, "--ctx-size", CLIENTS * 1024, "--threads", THREADS]
+    options = ["--jinja", "--kv-unified", "--parallel", CLIENTS, "--ctx-size", CLIENTS * 512, "--threads", THREADS]
     if name == "llama-server-with-our-prompt":
         (scratch / "tools.jinja").write_text(read_assets(gguf).template.with_tools().source, encoding="utf-8")
         options += ["--chat-template-file", scratch / "tools.jinja"]
