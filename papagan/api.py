@@ -142,7 +142,7 @@ class Model:
         return future
 
     def prompt(self, request: ChatRequest) -> list[int]:
-        return chat_turn(request, self.assets, request.messages).prompt
+        return chat_turn(request, self.assets, self.info.context, request.messages).prompt
 
     def chat_prompt(self, messages: Messages) -> list[int]:
         return self.prompt(chat_request(messages))

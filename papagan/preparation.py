@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -19,11 +20,12 @@ MAX_LABEL_TOKENS = 2_000_000  # of all the requests that score labels, each of w
 
 
 def prepare_chat(request: ChatRequest, assets: Assets, context: int) -> Generation:
+    turn_of = partial(chat_turn, request, assets, context)
     messages = request.messages
     if request.truncate_history:
         max_tokens = None if request.max_tokens == -1 else request.max_tokens
-        messages, _ = fit_history(messages, lambda kept: chat_turn(request, assets, kept).prompt, context, max_tokens)
-    turn = chat_turn(request, assets, messages)
+        messages, _ = fit_history(messages, lambda kept: turn_of(kept).prompt, context, max_tokens)
+    turn = turn_of(messages)
     first = replace(
         engine_request(request, assets, turn.prompt),
         constraint=_reply_constraint(request, turn),
@@ -35,7 +37,7 @@ def prepare_chat(request: ChatRequest, assets: Assets, context: int) -> Generati
     if labels and first.constraint != request.constraint and not request.continue_final_message:
         # The template shows what stands between the question and an answer that has no reasoning.
         begun = replace(request, continue_final_message=True)
-        before_label = chat_turn(begun, assets, [*messages, Message("assistant", "A")]).prompt[:-1]
+        before_label = chat_turn(begun, assets, context, [*messages, Message("assistant", "A")]).prompt[:-1]
     return Generation(
         _choices([first], request.n) + _label_requests([replace(first, prompt=before_label)], labels, assets),
         request.n,
@@ -59,7 +61,7 @@ def prepare_completion(request: CompletionRequest, assets: Assets) -> Generation
     return Generation(requests, request.n, assets.tokenizer, labels=labels)
 
 
-def chat_turn(request: ChatRequest, assets: Assets, messages: Sequence[Message]) -> Turn:
+def chat_turn(request: ChatRequest, assets: Assets, context: int, messages: Sequence[Message]) -> Turn:
     if assets.template is None:
         raise RequestError(
             "This is a base model with no chat template, so it cannot chat. "
@@ -75,6 +77,7 @@ def chat_turn(request: ChatRequest, assets: Assets, messages: Sequence[Message])
         request.add_generation_prompt,
         request.continue_final_message,
         request.template_kwargs,
+        context,
     )
 
 

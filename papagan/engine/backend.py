@@ -48,9 +48,7 @@ class Pick:
     top_k: int = 0
     top_p: float = 1.0
     min_p: float = 0.0
-    # Uniform in [0, 1). The token is the first whose running sum reaches (1 - draw) of the total. The sum runs from
-    # the likeliest down under top_k or top_p, and otherwise in the order of ids.
-    draw: float = 0.0
+    draw: float = 0.0  # uniform in [0, 1); a back end turns it into a token of that distribution, the same every time
 
 
 class Picked(NamedTuple):

@@ -148,9 +148,14 @@ def test_the_distribution_is_transformers(driver, reference, settings):
     steps = [hf.TemperatureLogitsWarper(pick.temperature), hf.TopKLogitsWarper(pick.top_k or tiny.VOCAB)]
     steps += [hf.TopPLogitsWarper(pick.top_p), hf.MinPLogitsWarper(pick.min_p)]
     expected = hf.LogitsProcessorList(steps)(None, reference(TEXTS[0][:1])).softmax(-1)[0]
-    count = 500  # evenly spread draws, so each share is right to within one of them
-    tokens = torch.tensor(driver.after_prompt([Pick(0, draw=n / count, **settings) for n in range(count)]))
-    torch.testing.assert_close(tokens.bincount(minlength=tiny.VOCAB) / count, expected, atol=2 / count, rtol=0)
+    draws = np.random.default_rng(0).random(3000).tolist()
+    tokens = torch.tensor(driver.after_prompt([Pick(0, draw=draw, **settings) for draw in draws]))
+    counts, means = tokens.bincount(minlength=tiny.VOCAB), len(draws) * expected
+    # Sums over the likeliest tokens show a tilt that no single count does.
+    order = expected.argsort(descending=True)
+    for got, mean in ((counts, means), (counts[order].cumsum(0), means[order].cumsum(0))):
+        deviation = (mean * (1 - mean / len(draws))).clamp(min=0).sqrt()
+        assert ((got - mean).abs() < 4.5 * deviation + 3).all()
     assert expected[tokens].min() > 0
 
 
