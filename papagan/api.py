@@ -12,8 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from papagan.backends import build_scheduler
+from papagan.backends import assets_by_adapter, build_scheduler
 from papagan.checkpoint.locate import locate
+from papagan.engine.admission import check_adapter
 from papagan.engine.client import Engine
 from papagan.engine.constraint import Constraint
 from papagan.engine.request import Event, Request, Result
@@ -51,12 +52,13 @@ class Model:
         self.path = locate(model)
         self.adapters = list(options.adapters)
         try:
-            self.engine, self.assets = _start(self.path, options, own_process)
+            self.engine, self._assets = _start(self.path, options, own_process)
         except KernelsFailed as error:
             if not (own_process and options.kernels):
                 raise
             log.warning("%s Starting again without them.", error)
-            self.engine, self.assets = _start(self.path, replace(options, kernels=False), own_process)
+            self.engine, self._assets = _start(self.path, replace(options, kernels=False), own_process)
+        self.assets = self._assets[None]
         self.tokenizer = self.assets.tokenizer
         self.info = self.engine.info
         self.close = weakref.finalize(self, self.engine.close)
@@ -99,12 +101,18 @@ class Model:
         result = self.run([Request(whole, max_tokens=0, score_from=start, adapter=adapter)])[0]
         return sum(score.logprob for score in result.prompt_scores)
 
+    def assets_for(self, adapter: str | None) -> Assets:
+        """An adapter may bring its own template, end tokens and sampling defaults."""
+        check_adapter(adapter, self.adapters)
+        return self._assets[adapter]
+
     def prepare(self, request: GenerationRequest) -> Generation:
         """Tokenise, and build what the engine and the parsers need. It submits nothing."""
+        assets = self.assets_for(request.adapter)
         if isinstance(request, ChatRequest):
-            return prepare_chat(request, self.assets, self.info.context)
+            return prepare_chat(request, assets, self.info.context)
         assert isinstance(request, CompletionRequest)
-        return prepare_completion(request, self.assets)
+        return prepare_completion(request, assets)
 
     def stream(self, generation: Generation) -> Generator[tuple[int, AnswerEvent], None, None]:
         """Each event as it comes, with its choice. Closing the iterator cancels the rest."""
@@ -142,7 +150,7 @@ class Model:
         return future
 
     def prompt(self, request: ChatRequest) -> list[int]:
-        return chat_turn(request, self.assets, self.info.context, request.messages).prompt
+        return chat_turn(request, self.assets_for(request.adapter), self.info.context, request.messages).prompt
 
     def chat_prompt(self, messages: Messages) -> list[int]:
         return self.prompt(chat_request(messages))
@@ -153,7 +161,8 @@ class Model:
     def request(self, prompt: Sequence[int], **settings: Any) -> Request:
         """For `run`. It takes the settings of `complete`, and `choice`, `continues` and `score_from` of `Request`."""
         own = {name: settings.pop(name) for name in ("choice", "continues", "score_from") if name in settings}
-        return replace(engine_request(_neutral_request(GenerationRequest, settings), self.assets, prompt), **own)
+        request = _neutral_request(GenerationRequest, settings)
+        return replace(engine_request(request, self.assets_for(request.adapter), prompt), **own)
 
     def run(self, requests: Sequence[Request]) -> list[Result]:
         """Run the requests together and wait for all."""
@@ -254,30 +263,22 @@ def _neutral_request(kind: type[R], settings: Mapping[str, Any]) -> R:
     return kind(sampling=sampling, **given)
 
 
-def _start(path: Path, options: Options, own_process: bool) -> tuple[Engine, Assets]:
+def _start(path: Path, options: Options, own_process: bool) -> tuple[Engine, dict[str | None, Assets]]:
     # Tokenizers do not pickle, so a process of its own reads the assets too, while this one does.
-    assets = None if own_process else read_assets(path, options.chat_template)
-    build = partial(build_scheduler, path, options, assets)
+    base = None if own_process else read_assets(path, options.chat_template)
+    build = partial(build_scheduler, path, options, base)
     engine = Engine(build, max_queue=options.max_queue, own_process=own_process, adapters=list(options.adapters))
     try:
-        assets = assets or read_assets(path, options.chat_template)
+        assets = assets_by_adapter(base or read_assets(path, options.chat_template), options)
         engine.wait_until_loaded()
     except BaseException:
         engine.abort()
         raise
-    engine.check_constraint = _ConstraintCheck(assets)
+    engine.check_constraint = partial(_check_constraint, assets)
     return engine, assets
 
 
-class _ConstraintCheck:
-    """Loads llguidance and builds its vocabulary only when a request needs them."""
+def _check_constraint(assets: Mapping[str | None, Assets], constraint: Constraint, adapter: str | None) -> None:
+    from papagan.engine.grammar import validate  # llguidance loads only when it is needed
 
-    def __init__(self, assets: Assets) -> None:
-        self._assets = assets
-        self._vocabulary: Any = None
-
-    def __call__(self, constraint: Constraint) -> None:
-        from papagan.engine.grammar import grammar_vocabulary, validate
-
-        self._vocabulary = self._vocabulary or grammar_vocabulary(self._assets.tokenizer, self._assets.end_ids)
-        validate(constraint, self._vocabulary)
+    validate(constraint, assets[adapter].tokenizer, assets[adapter].end_ids)

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import peft
 import pytest
 import torch
 import transformers
@@ -135,6 +136,23 @@ def test_a_schema_applies_after_the_reasoning(thinker):
     assert answer.reasoning and 0 < answer.usage.reasoning < answer.usage.generated
     labelled = thinker.respond("Selam", choices=["evet", "hayır"], logprobs=True, max_tokens=4)
     assert sum(labelled.probabilities.values()) == pytest.approx(1)
+
+
+def test_an_adapter_brings_its_template_end_tokens_and_defaults(tiny_neox, tmp_path):
+    base = transformers.AutoModelForCausalLM.from_pretrained(tiny_neox)
+    tuned = peft.get_peft_model(base, peft.LoraConfig(r=2, init_lora_weights=False))
+    tuned.save_pretrained(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}<|user|>{% endfor %}", "utf-8")
+    (tmp_path / "generation_config.json").write_text('{"temperature": 0, "eos_token_id": 9}', "utf-8")
+    with papagan.load(tiny_neox, dtype="float32", adapters={"tuned": tmp_path}) as model:
+        with pytest.raises(RequestError, match="base model"):
+            model.chat("Selam")
+        prompt = model.prompt(chat_request("Selam", adapter="tuned"))
+        expected = tuned.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=6)[0, len(prompt) :]
+        assert model.respond("Selam", adapter="tuned", max_tokens=6).tokens == expected.tolist()
+        ending = {"logit_bias": {9: 100}, "max_tokens": 5}
+        assert model.respond("Selam", adapter="tuned", regex="a*", **ending).tokens == [9]
+        assert model.run([model.request(prompt, **ending)])[0].tokens == [9] * 5
 
 
 def test_the_manuals_examples_run(capsys):

@@ -32,9 +32,12 @@ def check_request(request: Request, info: EngineInfo, adapters: Collection[str])
         raise RequestError(f"Ask for 0 to {MAX_TOP_LOGPROBS} alternatives a token.", "logprobs")
     if request.score_from is not None and not 1 <= request.score_from <= length:
         raise RequestError("Scoring starts inside the prompt, after its first token.", "prompt")
-    if request.adapter is not None and request.adapter not in adapters:
-        loaded = ", ".join(adapters) or "none"
-        raise RequestError(f"There is no adapter named {request.adapter!r}. Loaded: {loaded}.", "adapter")
+    check_adapter(request.adapter, adapters)
+
+
+def check_adapter(name: str | None, adapters: Collection[str]) -> None:
+    if name is not None and name not in adapters:
+        raise RequestError(f"There is no adapter named {name!r}. Loaded: {', '.join(adapters) or 'none'}.", "adapter")
 
 
 def check_ids(ids: Collection[int], vocab_size: int, param: str) -> None:

@@ -56,7 +56,9 @@ class Engine:
         self.stats = Stats()
         self.failure: str | None = None  # why the engine stopped by itself
         self.stopped = threading.Event()
-        self.check_constraint: Callable[[Constraint], None] | None = None  # refuses early what the worker would
+        self.check_constraint: Callable[[Constraint, str | None], None] | None = (
+            None  # refuses early what the worker would
+        )
         self._max_queue, self._own_process, self._adapters = max_queue, own_process, adapters
         self._open: dict[int, tuple[Sink, Submission]] = {}
         self._ids = itertools.count()
@@ -103,7 +105,7 @@ class Engine:
         """Raise `RequestError` unless the request can run. Long prompts and schemas take a while: `submit` calls it."""
         check_request(request, self.info, self._adapters)
         if request.constraint is not None and self.check_constraint is not None:
-            self.check_constraint(request.constraint)
+            self.check_constraint(request.constraint, request.adapter)
 
     def submit(self, requests: Sequence[Request], sink: Sink) -> list[int]:
         """Admit all of the requests or none, and return their ids, which are consecutive. They get one fair share.

@@ -1,7 +1,6 @@
 """Constraints as llguidance's grammars, and our tokenizers as its vocabularies."""
 
 import json
-from collections.abc import Iterable
 from functools import lru_cache
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, grammar_from
@@ -40,7 +39,8 @@ def grammar_text(constraint: Constraint) -> str:
 
 
 @lru_cache(maxsize=32)
-def validate(constraint: Constraint, vocabulary: LLTokenizer) -> None:
+def validate(constraint: Constraint, tokenizer: Tokenizer, end_ids: frozenset[int]) -> None:
+    vocabulary = grammar_vocabulary(tokenizer, end_ids)
     problem = LLMatcher.validate_grammar(grammar_text(constraint), vocabulary, limits=LIMITS)
     if problem:
         raise cannot_enforce(constraint, problem)
@@ -50,7 +50,8 @@ def cannot_enforce(constraint: Constraint, problem: str) -> RequestError:
     return RequestError(f"The {NAMES[constraint.kind]} cannot be enforced: {problem[:500]}", "constraint")
 
 
-def grammar_vocabulary(tokenizer: Tokenizer, end_ids: Iterable[int]) -> LLTokenizer:
+@lru_cache(maxsize=16)
+def grammar_vocabulary(tokenizer: Tokenizer, end_ids: frozenset[int]) -> LLTokenizer:
     ends = sorted(end_ids)
     if not ends:
         raise RequestError("This model has no end token, so its output cannot be constrained.", "constraint")

@@ -8,11 +8,10 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher
 from numpy.typing import NDArray
 
 from papagan.engine.constraint import Constraint
@@ -39,16 +38,11 @@ class Outlook(NamedTuple):
 
 
 class MaskThreads:
-    def __init__(self, tokenizer: Tokenizer, end_ids: frozenset[int]) -> None:
-        self.tokenizer, self._end_ids = tokenizer, end_ids
+    def __init__(self) -> None:
         self.compiling = ThreadPoolExecutor(2, "papagan-grammar")
         self.fast = ThreadPoolExecutor(2, "papagan-mask")
         self.slow = ThreadPoolExecutor(1, "papagan-slow-mask")
         self.changed = threading.Event()
-
-    @cached_property
-    def vocabulary(self) -> LLTokenizer:
-        return grammar_vocabulary(self.tokenizer, self._end_ids)
 
     def wait(self, matchers: Sequence["Matcher"], seconds: float) -> None:
         """Until all are ready, or for this long."""
@@ -66,19 +60,22 @@ class MaskThreads:
 class Grammar:
     """A constraint, compiled once for all the choices of a request."""
 
-    def __init__(self, constraint: Constraint, threads: MaskThreads) -> None:
+    def __init__(
+        self, constraint: Constraint, tokenizer: Tokenizer, end_ids: frozenset[int], threads: MaskThreads
+    ) -> None:
         self.threads = threads
         self.start: tuple[LLMatcher, Outlook] | None = None
         self.error: Exception | None = None
         self.slow = False
         self.users = 0  # matchers that are open
-        self._constraint = constraint
+        self._constraint, self._tokenizer, self._end_ids = constraint, tokenizer, end_ids
         self._budget = BUDGET
 
     def compile(self) -> None:
         try:
             if self.users:
-                matcher = LLMatcher(self.threads.vocabulary, grammar_text(self._constraint), log_level=0, limits=LIMITS)
+                vocabulary = grammar_vocabulary(self._tokenizer, self._end_ids)
+                matcher = LLMatcher(vocabulary, grammar_text(self._constraint), log_level=0, limits=LIMITS)
                 if matcher.is_error():
                     raise cannot_enforce(self._constraint, matcher.get_error())
                 self.start = matcher, self.outlook(matcher, [], [])
@@ -125,7 +122,7 @@ class Grammar:
         allowed = np.frombuffer(bits, np.uint32).copy()
         if not 0 < np.count_nonzero(allowed) <= _LONGEST_TOKEN:
             return allowed, None
-        token_bytes = self.threads.tokenizer.token_bytes
+        token_bytes = self._tokenizer.token_bytes
         words = np.flatnonzero(allowed)
         places = np.flatnonzero(np.unpackbits(allowed[words].view(np.uint8), bitorder="little"))
         tokens = (words[places // 32] * 32 + places % 32).tolist()

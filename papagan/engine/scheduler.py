@@ -1,7 +1,7 @@
 """Continuous batching: which tokens of which requests run in each step. It holds no tensors."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from papagan.engine.backend import FAILED, Backend, Pick, Picked, Span
@@ -26,12 +26,11 @@ _MASK_WAIT = 0.003  # seconds for which a step waits for masks; a job whose mask
 
 
 class Scheduler:
-    def __init__(
-        self, backend: Backend, tokenizer: Tokenizer, end_ids: frozenset[int], adapters: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, backend: Backend, texts: Mapping[str | None, tuple[Tokenizer, frozenset[int]]]) -> None:
+        """`texts` has the tokenizer and the end tokens of the base model under None, then those of each adapter."""
         self.backend = backend
-        self._tokenizer, self._end_ids = tokenizer, end_ids
-        self._adapters = [None, *adapters]
+        self._texts = texts
+        self._adapters = list(texts)
         limits = backend.limits
         self._slots = Slots(backend)
         self._shares = Shares(max(_LEAST_SHARE, limits.cost.cheap_rows))
@@ -61,11 +60,11 @@ class Scheduler:
     def add(self, requests: Mapping[int, Request]) -> None:
         """Requests that were submitted together, by their ids. Together they get one fair share."""
         self._submissions += 1
-        grammars: dict[Constraint, Grammar] = {}
+        grammars: dict[tuple[Constraint, int], Grammar] = {}
         jobs = []
         for number, request in requests.items():
             try:
-                job = Job(number, request, self._tokenizer, self._end_ids, self.backend.info.context)
+                job = Job(number, request, *self._texts[request.adapter], self.backend.info.context)
                 job.adapter = self._adapters.index(request.adapter)
                 if request.constraint is not None and job.generates:
                     self._constrain(job, request.constraint, grammars)
@@ -103,13 +102,14 @@ class Scheduler:
             self._masks.close()
         self.backend.close()
 
-    def _constrain(self, job: Job, constraint: Constraint, grammars: dict[Constraint, "Grammar"]) -> None:
+    def _constrain(self, job: Job, constraint: Constraint, grammars: dict[tuple[Constraint, int], "Grammar"]) -> None:
         from papagan.engine.masks import Grammar, MaskThreads, Matcher  # llguidance loads only when it is needed
 
-        self._masks = self._masks or MaskThreads(self._tokenizer, self._end_ids)
-        if constraint not in grammars:
-            grammars[constraint] = Grammar(constraint, self._masks)
-        job.matcher = Matcher(grammars[constraint])
+        self._masks = self._masks or MaskThreads()
+        key = constraint, job.adapter
+        if key not in grammars:
+            grammars[key] = Grammar(constraint, *self._texts[job.request.adapter], self._masks)
+        job.matcher = Matcher(grammars[key])
         self._masking.add(job)
 
     def _collect_masks(self, *, wait: bool) -> None:
@@ -276,7 +276,8 @@ class Scheduler:
 
     def _probe(self, adapter: int) -> bool:
         """Run one token, and tell whether its logits are numbers."""
-        tokens = self._tokenizer.encode("a")[-1:] or [0]
+        tokenizer, _ = self._texts[None]
+        tokens = tokenizer.encode("a")[-1:] or [0]
         slot = self._slots.acquire(Identity(0, adapter), tokens, 0, spare_pages=0)
         assert slot is not None, "the cache holds one whole context"
         picked = self.backend.step([Span(slot.number, 0, tokens, adapter)], [Pick(0)]).result()

@@ -7,5 +7,5 @@ from papagan.tokenizer import load_tokenizer
 @pytest.fixture(scope="session")
 def schedule(tiny_tokenizer):
     """Makes a scheduler, with one adapter named `a`, for a fake back end."""
-    tokenizer = load_tokenizer(tiny_tokenizer)
-    return lambda backend: Scheduler(backend, tokenizer, frozenset({2}), ["a"])
+    texts = dict.fromkeys([None, "a"], (load_tokenizer(tiny_tokenizer), frozenset({2})))
+    return lambda backend: Scheduler(backend, texts)

@@ -99,7 +99,7 @@ ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][
 @pytest.mark.parametrize(
     "schema",
     [
-        {"type": "string", "format": "email", "pattern": ZOD_EMAIL},
+        {"type": "string", "format": "email", "pattern": ZOD_EMAIL, "maxLength": 30},
         {"type": "string", "format": "starts_with", "pattern": "^ab.*", "maxLength": 5},
         {"type": "object", "propertyNames": {"type": "string"}, "additionalProperties": False},
         {

@@ -9,13 +9,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from papagan.encoders import Encoder
-from papagan.logprobs import Placer, as_arrays, as_list
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from papagan.api import Model, chat_request, completion_request
+from papagan.encoders import Encoder
 from papagan.errors import PapaganError, RequestError
 from papagan.generation import Answer, ChatRequest, GenerationRequest
+from papagan.logprobs import Placer, as_arrays, as_list
 from papagan.sampling import Sampling
 from papagan_training.batch.rows import every_row, write_lines
 from papagan_training.batch.run import Result, Started
@@ -208,7 +208,7 @@ def _choice(model: Model, request: GenerationRequest, answer: Answer) -> Result:
     is_chat = isinstance(request, ChatRequest)
     choice: Result = {"finish_reason": answer.finish_reason, "logprobs": None}
     if request.logprobs is not None:
-        scores = [score for score in answer.scores if score.token not in model.assets.end_ids]
+        scores = [score for score in answer.scores if score.token not in model.assets_for(request.adapter).end_ids]
         placer = Placer(model.tokenizer, continues=not is_chat)
         placed = list(map(placer.place, scores))
         choice["logprobs"] = (

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from papagan.encoders import Encoder
-
 from papagan.api import Model
+from papagan.encoders import Encoder
 from papagan.errors import EngineStopped, PapaganError, RequestError
 from papagan.files import write_aside
 from papagan_training.batch.journal import Journal, check_output, file_digest, open_journal

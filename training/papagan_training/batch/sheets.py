@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from papagan.encoders import Encoder
-
 from papagan.api import Model, chat_request, check_whole, completion_request
+from papagan.encoders import Encoder
 from papagan.errors import PapaganError, RequestError, needs_extra
 from papagan.generation import Answer, GenerationRequest
 from papagan.text.messages import Message
@@ -106,7 +105,7 @@ class Sheet:
         return _PLACEHOLDER.sub(lambda match: cells[column_key(match[1] or match[2])], self._prompt)
 
     def _request(self, model: Model, text: str) -> GenerationRequest:
-        if model.assets.template is None and self._system is None:
+        if model.assets_for(self._settings.get("adapter")).template is None and self._system is None:
             return completion_request(text, parse_special=False, **self._settings)
         opening = [Message("system", self._system)] if self._system else []
         return chat_request([*opening, Message("user", text)], **self._settings)
