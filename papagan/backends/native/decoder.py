@@ -51,17 +51,25 @@ def pack_weights(
         elif weight.ndim == 1:
             mask = key_bias_mask(config) if name.endswith(".k.bias") else 1
             weights.vectors[name] = (weight.astype(np.float32) * mask).astype(np.float32)
-        elif quantize and not (quantize == "int8" and _is_delicate(config, name, weight)):
-            mode = "int8" if _is_delicate(config, name, weight) else quantize
-            weights.matrices[name] = quantise(weights, name, packer.floats(weight, lasting=False), packer, mode)
-        elif quantize or dtype == "float32":  # narrower weights are widened as they are used
-            weights.matrices[name] = replace(packer.floats(weight), rounding=Rounding.FLOAT32)
         else:
-            weights.matrices[name] = packer.floats(weight if dtype == "auto" else weight.astype(dtype, copy=False))
+            weights.matrices[name] = _pack_floats(weights, name, weight, packer, dtype, quantize)
     head = weights.matrices["embed.weight" if config.tied else "head.weight"]
     # Logits can be a thousand times their differences, which bfloat16 inputs would blur.
     weights.matrices["head.weight"] = head if head.layout.factors else replace(head, rounding=Rounding.FLOAT32)
     return weights
+
+
+def _pack_floats(
+    weights: Weights, name: str, weight: NDArray[Any], packer: Packer, dtype: str, quantize: str | None
+) -> Matrix:
+    delicate = _is_delicate(weights.config, name, weight)
+    if delicate:
+        quantize = "int8" if quantize == "int4" else None
+    if quantize:
+        return quantise(weights, name, packer.floats(weight, lasting=False), packer, quantize)
+    # Under float32, narrower weights stay narrow in memory, and are widened as they are used.
+    matrix = packer.floats(weight if dtype in ("auto", "float32") else weight.astype(dtype, copy=False))
+    return replace(matrix, rounding=Rounding.FLOAT32) if delicate or dtype == "float32" else matrix
 
 
 def _is_delicate(config: PapaganConfig, name: str, weight: NDArray[Any]) -> bool:

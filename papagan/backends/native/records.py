@@ -14,6 +14,7 @@ CHUNK_BYTES = 4 * CHUNK
 ROW_BLOCK = 64  # rows that pass a panel at a time, so that their sums stay in the first cache
 AHEAD = 8192  # bytes of weights that are asked for early; the hardware's prefetcher alone gets half the bandwidth
 QUERY_TILES = (1, 3, 6)  # how many queries attention has kernels for
+HUGE_PAGE = 2**21
 ACTIVATIONS = (None, "swiglu", "gelu", "gelu_tanh", "relu")
 NORMS = (None, "rms", "layer")
 

@@ -60,7 +60,7 @@ class Target:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         # A virtual machine can hide features that its processor's name implies, so the absent ones are named too.
-        absent = sorted(set(llvm.get_host_cpu_features()) - host_features())
+        absent = sorted(set(_known_features()) - host_features())
         features = ",".join([*(f"-{name}" for name in absent), *(f"+{name}" for name in sorted(self.features))])
         features += ",-prefer-256-bit" * (self.instructions.lanes == 16)
         return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(self.cpu, features, opt=3)
@@ -78,8 +78,15 @@ class Target:
 
 
 @cache
+def _known_features() -> dict[str, bool]:
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot tell on some systems
+        return {}
+
+
 def host_features() -> frozenset[str]:
-    return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    return frozenset(name for name, present in _known_features().items() if present)
 
 
 def find_target() -> Target:
@@ -94,7 +101,8 @@ def find_target() -> Target:
         features = named[cpu]
     else:
         raise PapaganError(f"NUMBA_CPU_NAME is one of {', '.join(named)}; for '{cpu}', set NUMBA_CPU_FEATURES too.")
-    if missing := features - host_features():
+    missing = features - host_features()
+    if missing:
         raise PapaganError(
             f"This processor lacks {', '.join(sorted(missing))}. Unset NUMBA_CPU_NAME and NUMBA_CPU_FEATURES."
         )

@@ -11,16 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from papagan.backends.native.library import Library
-from papagan.backends.native.records import OP, POOL
+from papagan.backends.native.records import HUGE_PAGE, OP, POOL
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
-_HUGE_PAGE = 2**21
 
 
 def allocate(size: int, *, huge: bool = True) -> NDArray[np.uint8]:
     """Zeroed, aligned memory that costs nothing until it is touched."""
     memory = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    if huge and size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+    if huge and size >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):  # a kernel built without them
             memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, np.uint8)

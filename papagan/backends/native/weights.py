@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from papagan.backends.native.kernels.layouts import LAYOUTS, Layout
-from papagan.backends.native.records import CHUNK, PACK, PANEL, QUANTISE, Rounding
+from papagan.backends.native.records import CHUNK, HUGE_PAGE, PACK, PANEL, QUANTISE, Rounding
 from papagan.backends.native.threads import Program, Threads, allocate
 
 _SLAB = 2**27  # small matrices share huge pages
@@ -49,13 +49,13 @@ class Matrix:
 class Packer:
     def __init__(self, threads: Threads) -> None:
         self._threads, self._library = threads, threads.library
-        self._free = np.empty(0, np.uint8)
+        self._free = self._untouched = np.empty(0, np.uint8)
 
     def floats(self, array: NDArray[Any], *, lasting: bool = True) -> Matrix:
         if array.dtype.name not in _FLOAT_LAYOUTS:
             array = array.astype(np.float32)
-        if short := -array.shape[1] % CHUNK:
-            array = np.pad(array, [(0, 0), (0, short)])
+        if array.shape[1] % CHUNK:
+            array = np.pad(array, [(0, 0), (0, -array.shape[1] % CHUNK)])
         return self.blocks(
             _FLOAT_LAYOUTS[array.dtype.name], np.ascontiguousarray(array).view(np.uint8), lasting=lasting
         )
@@ -100,6 +100,13 @@ class Packer:
 
     def _take(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._free):
-            self._free = allocate(max(size, _SLAB))
+            self._free = self._untouched = allocate(max(size, _SLAB))
         taken, self._free = self._free[:size], self._free[size:]
+        if len(self._untouched) > len(self._free):
+            pages = -(-(len(self._untouched) - len(self._free)) // HUGE_PAGE)
+            pages += -pages % self._threads.count  # as many for each thread
+            program = Program(self._library)
+            program.add("packing.touch", self._untouched, min(pages, len(self._untouched) // HUGE_PAGE))
+            self._threads.run(program)
+            self._untouched = self._untouched[pages * HUGE_PAGE :]
         return taken

@@ -1,7 +1,7 @@
 """From a file's rows to panels; see `kernels.layouts`."""
 
 from papagan.backends.native.ops.machine import entry, helper, record_of, shorts, words
-from papagan.backends.native.records import PACK, PANEL
+from papagan.backends.native.records import HUGE_PAGE, PACK, PANEL
 
 _pack = record_of(PACK)
 
@@ -13,6 +13,13 @@ def _by_byte(bits: int) -> int:
     for k in range(8):
         moved |= (((bits >> 4 * k) & 15) * 0x00204081 & 0x01010101) << k
     return moved
+
+
+@entry
+def touch(address: int, first: int, last: int, scratch: int) -> None:
+    """An item is a huge page of fresh memory. Threads that first met on one page would each wait for a copy of it."""
+    for page in range(first, last):
+        words(address + page * HUGE_PAGE)[0] = 0
 
 
 @entry
