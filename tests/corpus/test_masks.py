@@ -14,6 +14,7 @@ FIELDS = Fields(load_language("tr"))
 # Each identifier is between ‹ and ›.
 IN_BOTH = {
     "tel": [
+        *("‹0532;123;45;67›", "‹0532'123'45'67›", "‹0532^123^45^67›", "‹0532**123**45**67›"),
         *(
             "musteri_‹0532_123_45_67›.pdf",
             "‹0532*123*45*67›",
@@ -41,6 +42,7 @@ IN_BOTH = {
         *("Tel: ‹345 67 89›", "‹0532 123 45 67› 7/24", "no 12 ‹0532 123 45 67›", "‹(0212) 345 67 890533 765 43 21›"),
     ],
     "rrn": [
+        *("Pasaport No:‹U 123 456 78›", "pasaport no'su ‹U12345678›", "Pasaport: ‹C01X00T47›"),
         *(
             "Pasaport no: ‹U12345678› olarak",
             "pasaport numaram ‹U 12345678›",
@@ -58,6 +60,18 @@ IN_BOTH = {
         *("‹900101-1234567›이다", "‹9001011234567›", "‹201001 - 4999999›", "‹900101-1******›"),
     ],
     "acc": [
+        *(
+            "IBAN: ‹TR33 OOO6 1005 1978 6457 8413 26› olarak",
+            "Kartın arkasındaki üç haneli kod ‹482›",
+            "şifre->‹Kedi2031›",
+        ),
+        "IBAN No (Ziraat Bankası Kadıköy Şubesi): ‹TR33 0006 1005 1978 6457 8413 27›",
+        *(
+            "ad: ali, şifre: ‹qwerty›, giriş yapın",
+            "Yeni şifreniz şudur: ‹Kedi2031›",
+            "Şifre: ‹Ab1,cd2›",
+            "pass: ‹Kedi'2031›",
+        ),
         *(
             "IBAN: ‹TR33 0006 1005 1978 6457 8413 27› hesabına",
             "iban numaram ‹TR33 0006 1005 1978 6457 841›",
@@ -148,6 +162,8 @@ IN_ONE = [
     ("ko", "acc", "신한 ‹110 123 456789›"),
 ]
 LEFT_ALONE = [
+    *("232 450 1200 ton", "font@2x.woff", "A@B.transpose()", "Şifre: zorunlu.", "Da Vinci Şifresi (2006)"),
+    *("Başarının şifresi: çalışmak.", "Hesap bakiyesi 12345678901234567890", "Karttaki limit 1000 2000 3000 4000"),
     *(
         "256 512 1024 2048",
         "256 512 1024",

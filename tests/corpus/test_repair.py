@@ -39,6 +39,10 @@ REPAIRED = [
     ("<p>Örnek:</p><pre><code>if a &lt; b:\n    x()\n</code></pre>", "Örnek:\n\nif a < b:\n    x()"),
     ("Giriş.\n    Bu paragraf girintili başlar.\n\tBu da öyle.", "Giriş.\nBu paragraf girintili başlar.\nBu da öyle."),
     # Wikis
+    (
+        "Tarihçe (değiştir | kaynağı değiştir)\nSonra [değiştir] düğmesine basın.",
+        "Tarihçe\nSonra [değiştir] düğmesine basın.",
+    ),
     ("Tarihçe[değiştir | kaynağı değiştir]", "Tarihçe"),
     (
         "Coğrafya [düzenle]\nNüfusu azdır.[kaynak belirtilmeli] Eskidir.[1][23] Son.",
@@ -49,6 +53,8 @@ REPAIRED = [
     # Boilerplate after prose
     ("Kurul kararını açıkladı. Devamını oku »", "Kurul kararını açıkladı."),
     # Wrong encodings
+    ("Işık yandı. Þehir uyudu. Doðum günüydü.", "Işık yandı. Şehir uyudu. Doğum günüydü."),
+    ("Çocuklar bahçede çalışıyor.".encode().decode("mac-roman"), "Çocuklar bahçede çalışıyor."),
     ("Ä°zmir'de kapÄ± Ã§aldÄ±, â€œgelâ€\x9d dedi.", "İzmir'de kapı çaldı, “gel” dedi."),
     ("Işık yandı ve kapÄ± açıldı.", "Işık yandı ve kapı açıldı."),
     ("Ýstanbul'a gitti.", "İstanbul'a gitti."),

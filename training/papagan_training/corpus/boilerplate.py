@@ -19,11 +19,14 @@ class Boilerplate:
         self._clues = [max(phrase.split("*"), key=len) for phrase in phrases]
         self._phrase = re.compile(rf"(?<!\w)(?:{'|'.join(map(_pattern, phrases))})(?!\w)")
         mark = f"(?:{'|'.join(map(_pattern, language.editing_marks))})"
-        marks = rf" ?(?<!\[)\[ ?{mark}(?: ?\| ?{mark})* ?\](?!\()|\{{\{{{mark}\}}\}}"
+        several = rf"{mark}(?: ?\| ?{mark})+"
+        # One that stands between words like a word may be a button's name.
+        single = rf"(?<![\[ ])\[ ?{mark} ?\](?!\()| \[ ?{mark} ?\](?!\(| (?-i:[a-zçğıöşü]))"
+        marks = rf" ?[\[(] ?{several} ?[\])]|{single}|\{{\{{{mark}\}}\}}"
         self._marks = re.compile(marks, re.IGNORECASE) if language.editing_marks else None
 
     def remove_marks(self, text: str) -> str:
-        return self._marks.sub("", text) if self._marks and ("[" in text or "{{" in text) else text
+        return self._marks.sub("", text) if self._marks and any(map(text.__contains__, "[{|")) else text
 
     def trim(self, line: str) -> str | None:
         """The line without the boilerplate at its end, or None if it holds no prose beside it."""

@@ -20,7 +20,7 @@ _ODD_SEPARATOR = re.compile(r"(?<=[\d)])[_*·•|~\\=#x](?=\d)(?<!(?<!\d)0x)")
 _LETTER_FOR_ZERO = re.compile(r"\b[Oo](?=[ (]{0,2}5\d\d)")
 # The number rules run only near seven digits or an at sign, which most text has nowhere.
 _CLUE = re.compile(
-    r"[\d@＠%(\[{](?:(?<=\d)(?:[\s().,\-/‐-―−－_*·•|~\\=#x+:]{0,3}\d){6,}|(?<=[@＠])|(?<=%)40"
+    r"[\d@＠%(\[{](?:(?<=\d)(?:[\W_x]{0,3}\d){6,}|(?<=[@＠])|(?<=%)40"
     r"|(?<=[(\[{]) ?(?:at|et|AT|@) ?[)\]}])"
 )
 # Dates, with the law's number that a citation adds, and amounts: most long numbers in most texts.
@@ -28,6 +28,7 @@ _DATES = re.compile(
     r"[0-3]?\d[./][01]?\d[./]\d{4}(?: ?[-–] ?\d{1,4}(?:/\d{1,3})?)?|\d{4}/\d{1,5}|[1-9]\d?(?:\.\d{3}){2}"
 )
 _REACH = 120
+_LABEL_REACH = 100
 _LETTERS = "A-Za-z0-9çğıöşüÇĞİÖŞÜ"
 _DOT = r"(?:\.| ?[(\[{](?i:dot|nokta|\.)[)\]}] ?)"
 _DOMAIN = rf"(?:[{_LETTERS}-]{{1,63}}{_DOT}){{1,6}}"
@@ -39,8 +40,8 @@ _EMAIL = re.compile(
 )
 # A login at a machine has the shape of an address: `git@ornek.com:ekip/proje.git`, `ssh ali@ornek.com`.
 _BEFORE_LOGIN = re.compile(r"(?:\b(?:ssh|scp|sftp|rsync|mosh)(?: -\w+(?: [^\s-]\S*)?)* |://(?:[^\s/:@]*:[^\s/@]*)?)$")
-_AFTER_LOGIN = re.compile(r":(?:[/~]|[\w.-]{1,100}(?:/|\.git\b))")
-_NOT_A_PERSON = re.compile(r"git@|.*\.(?:service|socket|timer|local|localdomain)$")
+_AFTER_LOGIN = re.compile(r"\(\)|:(?:[/~]|[\w.-]{1,100}(?:/|\.git\b))")
+_NOT_A_PERSON = re.compile(r"git@|.*@\dx\.|.*\.(?:service|socket|timer|local|localdomain)$")
 Span = tuple[int, int, str]
 
 
@@ -116,9 +117,9 @@ class Masker:
 
     def _fits(self, rule: NumberRule, text: str, start: int, end: int) -> bool:
         number = text[start:end]
-        if rule.after and not rule.after.search(fold(text[max(0, start - 40) : start])):
+        if rule.after and not rule.after.search(fold(text[max(0, start - _LABEL_REACH) : start])):
             return False
-        if rule.before and not rule.before.match(fold(text[end : end + 40])):
+        if rule.before and not rule.before.match(fold(text[end : end + _LABEL_REACH])):
             return False
         if rule.digits and not rule.digits[0] <= len(_digits(number)) <= rule.digits[1]:
             return False

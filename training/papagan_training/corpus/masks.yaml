@@ -5,10 +5,10 @@
 #   pattern        never matches inside a longer run of digits; sees full-width digits as ASCII, and odd separators as -
 #   check          the checksum that the match must pass
 #   digits         the least and most digits in the match
-#   after          must be found in the 40 characters before the match, in lower case
-#   before         must be found at the start of the 40 characters after it
+#   after          must be found in the 100 characters before the match, in lower case
+#   before         must be found at the start of the 100 characters after it
 #   unless_amount  not if `amount` follows
-amount: '(?i) ?(?:(?:tl|try|ytl|usd|eur|krw)(?![a-zçğıöşü])|lira|türk lira|dolar|avro|euro|sayılı|adet|bayt|byte|metre|[₺$€£₩%]|원(?![가-힣])|원[을이은의에으입과도]|달러|만 ?원|명(?!의))'
+amount: '(?i) ?(?:(?:tl|try|ytl|usd|eur|krw)(?![a-zçğıöşü])|lira|türk lira|dolar|avro|euro|sayılı|adet|bayt|byte|metre|ton\b|k[gm]\b|kilo|litre|gram|piksel|saniye|milisaniye|[₺$€£₩%]|원(?![가-힣])|원[을이은의에으입과도]|달러|만 ?원|명(?!의))'
 
 first:
   # IBANs: Turkish ones in any grouping, others bare or in fours.
@@ -18,10 +18,10 @@ first:
   - {mask: acc, check: iban, pattern: '\d\d(?:[\s-]?\d{4}){5}[\s-]?\d\d'}
   # A mistyped IBAN or card is still someone's, so a label stands in for the checksum.
   - mask: acc
-    after: '(?:[iı]ban|hesa[bp]|havale|eft\b)[^\d]{0,30}$'
-    pattern: &iban '(?i)TR[ :-]{0,2}\d(?:[ .-]{0,2}\d){15,27}|(?<![a-z])[a-z]{2}\d\d(?:[ -]?[a-z]{4})?(?:[ -]?\d){10,28}|\d(?:[ -]?\d){19,25}'
+    after: '[iı]ban\D{0,80}$|(?:hesa[bp]\w* (?:no|numara|bilgi)|havale|eft\b)\D{0,30}$|hesa[bp]\w*\W{1,3}$'
+    pattern: &iban '(?i)TR[ :-]{0,2}\d(?:[ .-]{0,2}(?:\d|(?-i:[OIl])(?=[OIl]{0,3} ?\d))){15,27}|(?<![a-z])[a-z]{2}\d\d(?:[ -]?[a-z]{4})?(?:[ -]?\d){10,28}|\d(?:[ -]?\d){19,25}'
   - {mask: acc, before: '\W{1,3}(?:(?:no|numara|nolu)\S* )?(?:[iı]ban|hesa[bp])', pattern: *iban}
-  - {mask: acc, after: '(?:kart|card|카드)[^\d]{0,25}$', unless_amount: true, pattern: &card '\d{4}(?:[ .-]?\d{4}){2}[ .-]?\d{3,4}'}
+  - {mask: acc, after: '(?:kart|card|카드)[^\d]{0,25}$', unless_amount: true, pattern: &card '[2-69]\d{3}(?:[ .-]?\d{4}){2}[ .-]?\d{3,4}'}
   - {mask: acc, before: '\W{1,3}(?:no|numara)\S* (?:\w+ )?kart', pattern: *card}
   - {mask: null, pattern: 'TR ?\d(?: ?\d){23}'}
   # ISBNs, decimals and runs of years.
@@ -37,6 +37,8 @@ first:
   # Payment cards.
   - {mask: acc, check: luhn, unless_amount: true, pattern: '(?<!\d[.,])(?:[3-69]\d|2[2-7])\d\d(?:(?: ?[-.] ?|\s{0,2})\d{4}){3}'}
   - {mask: acc, check: luhn, unless_amount: true, pattern: '3\d{3}[\s-]?\d{6}[\s-]?\d{4,5}'}
+  # Milliseconds since 1970, where a child born in those years would have a 3 or a 4.
+  - {mask: null, pattern: '1[3-9]\d{4}[0-25-9]\d{6}'}
   # Korean resident numbers have had no check digit since October 2020.
   - {mask: rrn, unless_amount: true, pattern: '\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?: ?- ?\d|\s?[1-8])(?:\d{6}|\*{3,6})'}
   - {mask: rrn, after: '주민|외국인 ?등록', pattern: '\d{6} ?-? ?\d{7}'}
@@ -47,7 +49,7 @@ first:
     unless_amount: true
     pattern: '(?:(?:\(\+? ?90\)|(?:\+ ?|00 ?)90|(?<!\d[ .,])90(?![.,]))[\s.-]{0,2}(?:\(0\) ?)?(?:0 ?)?|(?<!\d[.,])0[ .-]?|(?=\(0)|(?<=\d\d,)0)(?:\( ?(?:0 ?)?(?:[2-5]\d\d|8[058][08]|900) ?\)|[2-5]\d\d|8[058][08]|900)(?:(?: ?[-./] ?|\s{0,2})\d){7}'
   - {mask: tel, pattern: '\((?:\+90|0) ?[2-58]\d\d\)(?:(?: ?[-./] ?|\s{0,2})\d){7}'}
-  - {mask: tel, unless_amount: true, pattern: '(?<!\d[.,])(?:\+90|0) ?[,:+*_|·•~/]? ?(?:[2-5]\d\d|850)( ?[,:+*_|·•~=] ?|[-._*]{2,3})(?:\d{3}\1\d\d\1\d\d|\d{3}\1\d{4})'}
+  - {mask: tel, unless_amount: true, pattern: '(?<!\d[.,])(?:\+90|0)(?: ?[^\w\s] ?| )?(?:[2-5]\d\d|850)( ?(?:[^\w\s]|_){1,3} ?)(?:\d{3}\1\d\d\1\d\d|\d{3}\1\d{4})'}
   - {mask: tel, pattern: '(?<!\d[ .-])0([ .-])5(?:\1\d){9}(?![ .-]\d)'}
   # Korean phones.
   - mask: tel
@@ -76,14 +78,14 @@ secrets:
     clues: [pasaport, passport, ehliyet, sürücü belge, seri, sgk, ssk, sigorta sicil, 여권, 운전면허]
     pattern: '(?ix)
       (?:pasaport|passport|ehliyet|sürücü\ belge|k[iı]ml[iı]k\w*(?:\ kart\w*)?\ seri|cüzdan\w*\ seri|(?:sgk|ssk)(?=\ (?:no|num|sicil))|sigorta\ sicil|여권|운전면허)
-      \w{0,10}+ (?:[\ _](?:seri|sicil|belge|ve|no|numara|number|번호)\w{0,6}+\.?){0,3} [\s:=#"''(.-]{1,5}
-      ((?:[a-z]\d\d[\ -]?[a-z]|[a-z]{1,2})[\ -]?\d{5,9}|\d{6,13}|\d\d-\d\d-\d{6}-\d\d)(?!\d|\ ?(?:tl|lira|adet|kişi|₺))
+      \w{0,10}+ (?:[\ _](?:seri|sicil|belge|ve|no|numara|number|번호)\w{0,6}+(?:\.|[''’]\w{1,4})?){0,3} [\s:=#"''(.-]{1,5}
+      ((?:tr-?)?[a-z]{1,2}[\ -]?\d(?:\ ?\d){4,8}|[a-z]\d\d[\ -]?[a-z][\ -]?[a-z\d]{5,6}|\d{6,13}|\d\d-\d\d-\d{6}-\d\d)(?!\d|\ ?(?:tl|lira|adet|kişi|₺))
       | \b([a-z]{1,2}\ ?\d{6,9}|\d{6,9})\ (?:seri\ )?(?:no|numara)\S{0,5}\ (?:pasaport|ehliyet|sürücü\ belge)'
   # A card's code and date, PINs and one-time codes.
   - mask: acc
-    clues: [cvv, cvc, ccv, cv2, ' kod', pin, puk, otp, 인증]
+    clues: [cvv, cvc, ccv, cv2, ' kod', güvenlik, pin, puk, otp, 인증]
     pattern: '(?ix)
-      (?:\b(?:cvv|cvc|ccv|cv2)2?|\b(?:güvenl[iı]k|doğrulama|onay|sms|akt[iı]vasyon)\ kod|\b(?:p[iı]n|puk|otp)(?=\W|[iı]m\b)|인증\ ?번호)
+      (?:\b(?:cvv|cvc|ccv|cv2)2?|\b(?:güvenl[iı]k|doğrulama|onay|sms|akt[iı]vasyon|arkas\w+(?:\ \w+\ hanel[iı])?)\ kod|güvenl[iı]k\ numara|\b(?:p[iı]n|puk|otp)(?=\W|[iı]m\b)|인증\ ?번호)
       [^\W\d]{0,5}+ (?:[''’]\w{1,4})? \)? (?:\ (?:kod|no|numara)\w{0,5}+)? (?:\ (?:ise|da|de|is))? [\ :="''(-]{1,4}
       (\d{3,8})(?!\d|[.,]\d|\ ?(?:hane|basamak|rakam|saniye|yıl|tl\b))'
   - mask: acc
@@ -91,16 +93,17 @@ secrets:
     pattern: '(?i)(?:kart|cvv|cvc)[^\n]{0,60}?(?:son kullanma(?: tar[iı]h[iı])?|\bskt|\bs\.k\.t\.?)[ :]{1,3}([01]\d ?/ ?(?:20)?\d\d)(?![\d/])'
   # Passwords: whatever is quoted after the label, any word with a digit or a sign in it, and after a colon any last word.
   - mask: acc
-    clues: [şifre, sifre, parola, passw, pwd, kızlık soyad, key, anahtar, secret, token, 비밀번호, 비번]
+    clues: [şifre, sifre, parola, pass, pwd, kızlık soyad, key, anahtar, secret, token, 비밀번호, 비번]
     pattern: '(?ix)
-      (?:[şs][iı]fre(?:m|n|s[iı]|m[iı]z|n[iı]z)?(?:y?[iı]|n[iı])? | parola(?:m|n|sı|mız|nız)?(?:y?ı|nı)? | (?<![a-z])(?:password|(?:passwd|pwd)(?=\W?\ ?[:=]))
+      (?:[şs][iı]fre(?:m|n|s[iı]|m[iı]z|n[iı]z)?(?:y?[iı]|n[iı])? | parola(?:m|n|sı|mız|nız)?(?:y?ı|nı)? | (?<![a-z])(?:password|(?:pass|passwd|pwd)(?=\W?\ ?[:=]))
         | kızlık\ soyadım? | ap[iı][\ _-]?(?:key|anahtarı\w{0,3}) | secret(?:_key)? | (?:access|auth|api)_token | gizli\ anahtar | 비밀번호는? | 비번은?)
-      (?![^\W\d]) ["'']? (?:\ (?:ise|da|de|is|olarak))?
+      (?![^\W\d]) ["'']? (?:\ (?:ise|da|de|is|olarak|şudur|şöyle|şu))?
       (?: (?:\ ?[:=]\ ?|\ (?=\S{0,64}[\d!@#$%&*])) ["“''‘]([^"”''’\s]{3,64}(?:\ [^"”''’\s]{1,20}){0,2})["”''’]
-        | (?:\ ?[:=]\s{0,2}|\ (?:[-–]\ |\()?)
-          (?!https?:|[</\[]|(?-i:[A-Z]+_[A-Z_]+\b)|\$\{|\*{3}|\d{1,3}(?:\W|$)|\d+[-\ ]?(?:bit|hane|karakter|yıl|tl\b)|(?:19|20)\d\d[''’\ ](?!olarak|idi)|(?:sha|md|aes|rsa|wpa|utf|base)-?\d|[\w.]+[(\[])
-          ((?=[^\s,;]{0,64}?(?:\d|[@#$%&*+_]|[!?.-]\w|(?-i:[a-z][A-Z])))[^\s,;''’"”)]{4,200}(?<![.:]))
-        | \ ?[:=]\ ?([^\W\d]{4,64}+)(?=[.,;!&]?\s*$|[.;&\n]|,\ \w+:|\ (?:olarak|idi|yazılı|ile\ gir)))'
+        | (?:\ ?(?:[-=]>|[:=;→])\s{0,2}|\ (?:[-–]\ |\((?=[a-z]))?)
+          (?!https?:|[</(\[]|(?-i:[A-Z]+_[A-Z_]+\b)|\$\{|\*{3}|\d{1,3}(?:\W|$)|\d+[-\ ]?(?:bit|hane|karakter|yıl|tl\b)|(?:19|20)\d\d[''’\ ](?!olarak|idi)|(?:sha|md|aes|rsa|rot|wpa|utf|base)-?\d|[\w.]+[(\[])
+          ((?=[^\s,;]{0,64}?(?:\d|[@#$%&*+_]|[!?.-]\w|(?-i:[a-z][A-Z])))(?:[^\s,;''’"”)]|[,;''’](?=\w{0,8}\d)){4,200}(?<![.:]))
+        | \ ?[:=]\ ?(?!zorunlu|gerek|belirtil|yoktur|required|string|null|none|true|false)
+          ([^\W\d]{4,64}+)(?<!mak|mek)(?=!?\s*$|[.,;&\n]|\ (?:olarak|idi|yazılı|ile\ gir)))'
   - {mask: acc, clues: ['://'], pattern: '://[^\s/:@]{1,64}:([^\s/@]{3,64})@'}
   # Keys with a known prefix, and private keys.
   - mask: acc

@@ -137,15 +137,19 @@ def _is_one_word(start: str, end: str) -> bool:
 
 def _separator(line: Line, following: Line, spacing: float) -> str:
     """A space where the line was wrapped. `spacing` is the usual step from one line to the next."""
-    if line.bottom - following.bottom > 1.35 * max(spacing, line.height):
-        unfinished = following.text[0].islower() and not line.text.endswith(_SENTENCE_ENDS)
-        return " " if unfinished and not _ITEM.match(following.text) else "\n\n"
     if _ITEM.match(following.text):
         return "\n"
-    if following.text[0].islower():
-        # Turkish breaks a name before its suffix with the apostrophe alone.
-        return "" if re.search(r"(?:^|\s)[A-ZÇĞİÖŞÜ\d]\w*+['’]$", line.text) else " "
+    goes_on = following.text[0].islower()
+    # Turkish breaks a name before its suffix with the apostrophe alone.
+    if goes_on and re.search(r"(?:^|\s)[A-ZÇĞİÖŞÜ\d]\w*+['’]$", line.text):
+        return ""
+    finished = line.text.endswith(_SENTENCE_ENDS)
+    width = line.margin - line.left
     next_word = (following.right - following.left) * (len(following.text.split()[0]) + 1) / len(following.text)
-    slack = 0 if line.text.endswith(_SENTENCE_ENDS) else 0.12 * (line.margin - line.left)
-    full = line.right + next_word + slack > line.margin and line.margin - line.left > 12 * line.height
-    return " " if full and abs(line.height - following.height) < 0.15 * line.height else "\n"
+    # The likelier it is that the sentence goes on, the more room may be left at the end of the line.
+    slack = width * (0.4 if goes_on else 0 if finished else 0.12)
+    full = line.right + next_word + slack > line.margin and width > 10 * line.height
+    wrapped = full and (goes_on or abs(line.height - following.height) < 0.2 * line.height)
+    if line.bottom - following.bottom > 1.35 * max(spacing, line.height):
+        return " " if wrapped and goes_on and not finished else "\n\n"
+    return " " if wrapped else "\n"

@@ -56,7 +56,7 @@ misread:
   wrong: ýþðÝÞÐ
   right: ışğİŞĞ
   # Words of languages that have these letters: no Turkish word has ı beside a vowel, or ğ after a consonant.
-  unless: '(?i)[áéíóúæøäňńžčřěů]|[aeoöuü]ý|ý[aeoöuü]|(?<![aeiouöüýıâîû])ð'
+  unless: '(?i)[áéíóúæøäňńžčřěů]|[aeoöuü]ý|ý[aeoöuü]|(?<![aeiouöüýıâîû])ð|^guð|^þor|^þing|sson$'
   # Hardly any foreign name starts with Ý, or has ý before its end.
   even_in_names: '^Ý|ý.'
 
