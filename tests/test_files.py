@@ -5,6 +5,7 @@ import os
 import resource
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -42,14 +43,23 @@ def test_the_loser_of_a_race_says_so_and_replaces_nothing(tmp_path, monkeypatch,
     assert (out / "inside" if kind == "folder" else out).read_text(encoding="utf-8") == "quick"
 
 
-def test_a_disk_without_room_is_named_and_nothing_is_kept(tmp_path):
+@contextmanager
+def files_limited_to(size):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
-        with pytest.raises(WriteError, match=r"no room for .*out") as caught, write_aside(tmp_path / "out") as draft:
-            save_arrays(draft, {"a": np.zeros(2**20)})
+        yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_disk_without_room_is_named_and_nothing_is_kept(tmp_path):
+    with (
+        pytest.raises(WriteError, match=r"no room for .*out") as caught,
+        files_limited_to(2**20),
+        write_aside(tmp_path / "out") as draft,
+    ):
+        save_arrays(draft, {"a": np.zeros(2**20)})
     assert (caught.value.errno, list(tmp_path.iterdir())) == (errno.EFBIG, [])
 
 

@@ -6,7 +6,6 @@ import torch
 
 from papagan.formats.folder.config import read_config
 from papagan.formats.folder.tensor_files import read_weights
-from papagan.formats.folder.writer import save_model, write_description  # noqa: F401
 from papagan.model.transformer import Papagan
 
 

@@ -14,7 +14,7 @@ from papagan.formats.hub.names import HubName, parse_hub_name
 
 Names = Annotated[
     list[str],
-    typer.Argument(metavar="MODEL...", help="owner/name, with @revision and :Q4_K_M or :file.gguf if need be."),
+    typer.Argument(metavar="MODEL", help="owner/name, with @revision and :Q4_K_M or :file.gguf if need be."),
 ]
 
 

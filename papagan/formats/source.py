@@ -24,11 +24,12 @@ class Source:
     assets: Assets
     weights: Callable[[], Iterator[tuple[str, Tensor]]]  # each call reads anew, in the model's own order
     notes: tuple[str, ...] = ()  # what was inferred on the way, for the user
+    origin: Path | None = None  # the folder whose config.json is carried through to what is written
 
 
 def folder_source(folder: Path) -> Source:
     config = read_config(folder)
-    return Source(config, read_assets(folder), lambda: read_weights(folder, config))
+    return Source(config, read_assets(folder), lambda: read_weights(folder, config), origin=folder)
 
 
 def cast(source: Source, dtype: torch.dtype) -> Source:
@@ -57,12 +58,6 @@ def merged(source: Source, folder: Path) -> Source:
 def by_part(source: Source) -> Iterator[tuple[str, dict[str, Tensor]]]:
     """The weights of `embed`, of each block, of `norm` and of `head`, in turn."""
     return ((part, dict(weights)) for part, weights in groupby(source.weights(), lambda weight: part_of(weight[0])))
-
-
-def write_folder(folder: Path, source: Source) -> None:
-    from papagan.formats.folder import writer
-
-    writer.write_folder(folder, source)
 
 
 @torch.no_grad()

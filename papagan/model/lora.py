@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from papagan.errors import PapaganError
-from papagan.formats import adapter as files
-from papagan.formats.adapter import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, LowRank, Rows, peft_modules  # noqa: F401
+from papagan.formats.adapter import Adapter, LowRank, peft_modules, read_adapter
 from papagan.formats.folder.tensor_files import to_array, to_tensor
 from papagan.model.transformer import Papagan
 
@@ -78,7 +76,7 @@ def merge_adapter(model: Papagan, adapter: Adapter | Path, dtype: torch.dtype | 
     An adapter can untie the head or add tokens, so read `model.config` afterwards.
     """
     if isinstance(adapter, Path):
-        adapter = files.read_adapter(adapter, model.config)
+        adapter = read_adapter(adapter, model.config)
     shared = model.embed.weight
     model.config = adapter.merged_config(model.config, to_array(shared))
     if model.head is None and not model.config.tied:
@@ -87,16 +85,3 @@ def merge_adapter(model: Papagan, adapter: Adapter | Path, dtype: torch.dtype | 
     for name, weight in model.named_parameters():
         weight.data = to_tensor(adapter.apply(name, to_array(weight))).to(weight.device, dtype or weight.dtype)
     return model
-
-
-def _converted(adapter: Adapter, convert: Any) -> Adapter:
-    low_rank = {name: LowRank(convert(a), convert(b), scale) for name, (a, b, scale) in adapter.low_rank.items()}
-    return Adapter(low_rank, {name: Rows(ids, convert(values)) for name, (ids, values) in adapter.rows.items()})
-
-
-def read_adapter(folder: Path, config: Any) -> Any:
-    return _converted(files.read_adapter(folder, config), to_tensor)
-
-
-def write_adapter(folder: Path, config: Any, adapter: Any, base_model: str) -> None:
-    files.write_adapter(folder, config, _converted(adapter, to_array), base_model)

@@ -13,10 +13,13 @@ from papagan.errors import PapaganError
 from papagan.formats.assets import read_assets
 from papagan.formats.folder import writer
 from papagan.text.messages import as_messages
+from papagan_training.convert import checks
 from papagan_training.convert.export import convert
 from papagan_training.convert.settings import ConvertSettings
 from tests import tiny
 from tests.convert import homemade
+from tests.formats import test_adapter
+from tests.test_files import files_limited_to
 
 IDS = torch.randint(400, (1, 40), generator=torch.Generator().manual_seed(0))
 CHAT = [
@@ -87,8 +90,77 @@ def test_an_adapter_is_merged_in_float32_and_cast_once(tmp_path, tiny_model, mor
     assert all(
         torch.equal(own[key], tensor.bfloat16()) for key, tensor in load_file(exact / "model.safetensors").items()
     )
-    with pytest.raises(PapaganError, match="is an adapter"):
+    with pytest.raises(PapaganError, match="holds only adapters"):
         convert(tmp_path / "adapter", tmp_path / "alone")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_brings_its_added_tokens_and_generation_config(tmp_path, tiny_model):
+    base, adapter = convert(tiny_model, tmp_path / "base").out, tmp_path / "adapter"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    tokenizer.add_tokens(["<kargo>"])
+    tokenizer.add_special_tokens({"pad_token": "<dolgu>"})
+    tuned = test_adapter.tuned(base, adapter, added=2, trainable_token_indices=[512, 513])
+    tokenizer.save_pretrained(adapter)
+    transformers.GenerationConfig(do_sample=True, temperature=0.2, max_new_tokens=77).save_pretrained(adapter)
+    out = convert(base, tmp_path / "out", ConvertSettings(adapter=adapter)).out
+    ids = transformers.AutoTokenizer.from_pretrained(out)("su<kargo>", return_tensors="pt").input_ids
+    assert ids[0].tolist() == read_assets(out).tokenizer.encode_prompt("su<kargo>") and 512 in ids
+    torch.testing.assert_close(hf_model(out)(ids).logits, tuned(ids).logits, atol=2e-4, rtol=1e-4)
+    generation = transformers.GenerationConfig.from_pretrained(out)
+    assert (generation.temperature, generation.max_new_tokens) == (0.2, 77)
+
+    test_adapter.tuned(base, adapter)
+    with pytest.raises(PapaganError, match="514 pieces, but the merged model 512"):
+        convert(base, tmp_path / "short", ConvertSettings(adapter=adapter))
+
+
+@pytest.mark.parametrize("with_template", [False, True])
+def test_what_we_do_not_use_is_carried_through(tmp_path, tiny_tokenizer, with_template):
+    folder = tiny.write_model(tmp_path / "model", tiny_tokenizer, family="mistral")
+    config = json.loads((folder / "config.json").read_bytes())
+    config |= {
+        "sliding_window": 40,
+        "pad_token_id": 0,
+        "eos_token_id": [2, 5],
+        "own_note": {"a": 1},
+        "dtype": "float32",
+    }
+    generation = {"do_sample": False, "num_beams": 2, "max_new_tokens": 77, "eos_token_id": [2, 5]}
+    templates = {"default": "{{ messages[0].content }}", "rag": "{{ documents }}"}
+    named = {"chat_template": [{"name": name, "template": text} for name, text in templates.items()]}
+    for name, value in {"config": config, "generation_config": generation, "tokenizer_config": named}.items():
+        (folder / f"{name}.json").write_text(json.dumps(value), encoding="utf-8")
+    (folder / "chat_template.jinja").unlink()
+    (tmp_path / "t.jinja").write_text("S: {{ messages[0].content }}", encoding="utf-8")
+    settings = ConvertSettings(dtype="bfloat16", chat_template=str(tmp_path / "t.jinja") if with_template else None)
+    out = convert(folder, tmp_path / "out", settings).out
+    assert json.loads((out / "config.json").read_bytes()) == config | dict.fromkeys(
+        ("dtype", "torch_dtype"), "bfloat16"
+    )
+    assert json.loads((out / "generation_config.json").read_bytes()) == generation
+    if not with_template:
+        assert transformers.AutoTokenizer.from_pretrained(out).chat_template == templates
+
+
+@pytest.mark.parametrize("name", ["out", "out.gguf"])
+def test_of_two_converts_to_one_name_one_fails(tmp_path, tiny_model, tiny_neox, monkeypatch, name):
+    def rival_finishes_first(*_):
+        monkeypatch.undo()
+        convert(tiny_neox, tmp_path / name)
+
+    monkeypatch.setattr(checks, "check_assets", rival_finishes_first)
+    with pytest.raises(PapaganError, match="appeared while this was writing"):
+        convert(tiny_model, tmp_path / name)
+    assert read_assets(tmp_path / name).template is None
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("name", ["out", "out.gguf"])
+def test_a_disk_that_fills_is_named(tmp_path, tiny_model, name):
+    with files_limited_to(100_000), pytest.raises(PapaganError, match=f"no room for .*{name}"):
+        convert(tiny_model, tmp_path / name)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_chat_template_is_stored(tmp_path, tiny_neox):

@@ -18,13 +18,14 @@ from papagan.formats.gguf import writer as gguf_writer
 from papagan.formats.gguf.splitters import SPLITTERS
 from papagan.formats.gguf.writer import QUANTISED_KINDS, write_gguf
 from papagan.formats.importer.passage import PASSAGE
-from papagan.model.config import Llama3Scaling
+from papagan.model.config import LinearScaling, Llama3Scaling, YarnScaling
 from papagan.text.messages import as_messages
 from papagan.tokenizer.export import write_json_tokenizer
 from papagan_training.convert.export import convert
 from papagan_training.convert.settings import ConvertSettings
 from tests import tiny
 from tests.convert import homemade
+from tests.test_files import files_limited_to
 
 llama_cpp = pytest.importorskip("llama_cpp")
 
@@ -34,6 +35,9 @@ FAMILIES = {
     "llama": replace(tiny.LLAMA, heads=8, vocab_size=544),
     "biased llama": replace(tiny.LLAMA, qkv_bias=True, out_bias=True, mlp_bias=True, tied=False),
     "llama 3": replace(tiny.LLAMA, rope_scaling=Llama3Scaling(8, 1, 4, 32)),
+    "linear": replace(tiny.LLAMA, rope_scaling=LinearScaling(4)),
+    "yarn": replace(tiny.LLAMA, family="qwen2", qkv_bias=True, rope_scaling=YarnScaling(4, 64, 1.25)),
+    "neox, yarn": replace(tiny.NEOX, rope_scaling=YarnScaling(2, 128, 1.0)),
     "mistral": replace(tiny.LLAMA, family="mistral", head_width=32, rope_base=1e6),
     "qwen2": replace(tiny.LLAMA, family="qwen2", qkv_bias=True),
     "qwen3": replace(tiny.LLAMA, family="qwen3", qk_norm=True, head_width=32, norm_eps=1e-6),
@@ -59,7 +63,7 @@ def test_llama_cpp_gives_our_logits_at_every_position(tmp_path, tiny_tokenizer, 
         torch.testing.assert_close(torch.tensor(theirs.scores[:64]), ours.logits(ours(IDS[None]))[0], atol=0.03, rtol=0)
 
 
-@pytest.mark.parametrize("family", ["llama", "biased llama", "qwen2", "qwen3", "neox"])
+@pytest.mark.parametrize("family", ["llama", "biased llama", "llama 3", "linear", "yarn", "qwen3", "neox"])
 def test_a_gguf_becomes_its_folder_again(tmp_path, tiny_tokenizer, family):
     folder = tiny.write_model(tmp_path / "model", tiny_tokenizer, FAMILIES[family])
     write_gguf(folder, tmp_path / "m.gguf", "F32")
@@ -166,6 +170,18 @@ def test_every_type_is_written_and_runs(tmp_path, tiny_tokenizer):
         )
     with pytest.raises(PapaganError, match="already quantised"):
         convert(tmp_path / "Q8_0.gguf", tmp_path / "again.gguf", ConvertSettings(quantize="Q4_0"))
+
+
+def test_a_yarn_that_llama_cpp_would_run_otherwise_is_refused(tmp_path, tiny_tokenizer):
+    folder = tiny.write_model(tmp_path / "model", tiny_tokenizer, rope_scaling=YarnScaling(4, 64, 1.1, truncate=False))
+    with pytest.raises(PapaganError, match="usual beta_fast"):
+        write_gguf(folder, tmp_path / "m.gguf")
+
+
+def test_a_disk_that_fills_while_quantising_is_named(tmp_path, tiny_model):
+    write_gguf(tiny_model, tmp_path / "m.gguf")
+    with files_limited_to(50_000), pytest.raises(PapaganError, match="no room for"):
+        convert(tmp_path / "m.gguf", tmp_path / "q.gguf", ConvertSettings(quantize="Q8_0"))
 
 
 def test_an_odd_width_is_refused_for_quantised_types_only(tmp_path, tiny_tokenizer):

@@ -138,10 +138,10 @@ def test_the_choice_is_told_and_remembered_until_a_file_changes(foreign, caplog)
     before = {path.name: path.read_bytes() for path in foreign.iterdir()}
     with caplog.at_level(logging.INFO):
         first = locate(foreign)
-        assert "Reading 4 of 4" in caplog.text
+        assert "Layout 4 of 4" in caplog.text
         caplog.clear()
         assert locate(foreign) == first
-    assert "Reading 1" not in caplog.text
+    assert "Layout 1" not in caplog.text
     assert "rope adjacent, gate first (blocks.0.mlp.w1.weight)" in caplog.text
     assert {path.name: path.read_bytes() for path in foreign.iterdir()} == before
     os.utime(foreign / "model.safetensors", (0, 0))
@@ -160,18 +160,18 @@ def test_no_clear_winner_is_an_error_that_a_map_settles(tmp_path, default_tokeni
     torch.manual_seed(0)
     untrained = homemade.Model(Config()).requires_grad_(False)
     folder = save(tmp_path / "model", default_tokenizer, untrained.state_dict(), CONFIG)
-    with pytest.raises(PapaganError, match=r"No reading .* clearly the best.*--map FILE"):
+    with pytest.raises(PapaganError, match=r"No layout .* clearly the best.*--map FILE"):
         locate(folder)
     assert not list(import_cache.rglob("*.safetensors"))
     assert_same(with_map(folder, {"rope": "adjacent", "gate": "first"}), untrained)
 
 
-def test_two_good_readings_are_no_winner_either(tmp_path, default_tokenizer, trained):
+def test_two_good_layouts_are_no_winner_either(tmp_path, default_tokenizer, trained):
     state = dict(trained.state_dict())
     for n in range(2):
         state[f"layers.{n}.feed_forward.w3.weight"] = state[f"layers.{n}.feed_forward.w1.weight"] * 1.001
         state[f"layers.{n}.feed_forward.w2.weight"] = state[f"layers.{n}.feed_forward.w2.weight"] * 0.01
-    with pytest.raises(PapaganError, match="No reading"):
+    with pytest.raises(PapaganError, match="No layout"):
         locate(save(tmp_path / "model", default_tokenizer, state, CONFIG))
 
 

@@ -39,8 +39,9 @@ def program(name):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, tiny_tokenizer):
     """Its head favours whole words, so that its answers are text that programs can print."""
-    from papagan.checkpoint.folder import load_model, save_model
+    from papagan.checkpoint.folder import load_model
     from papagan.formats.assets import read_assets
+    from papagan.formats.folder.writer import save_model
 
     root = tmp_path_factory.mktemp("programs")
     start = tiny.write_model(root / "start", tiny_tokenizer, tied=False)

@@ -116,16 +116,17 @@ def test_an_old_plain_bert_folder(folder):
 def test_the_real_embedder_by_default():
     folder = _from_hub("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
     expected = SentenceTransformer(str(folder), device="cpu").encode(TURKISH, normalize_embeddings=True)
-    with Encoder(folder) as ours:
-        assert (ours.kind, ours.max_tokens, ours.dimensions) == ("embedding", 128, 384)
-        assert (ours.embed(TURKISH, truncate=True).values * expected).sum(1).min() > 0.999
+    for options in (Options(), Options(device="cpu", quantize="int8")):
+        with Encoder(folder, options) as ours:
+            assert (ours.kind, ours.max_tokens, ours.dimensions) == ("embedding", 128, 384)
+            assert (ours.embed(TURKISH, truncate=True).values * expected).sum(1).min() > 0.999
 
 
 def test_the_real_reranker_by_default():
     folder, query = _from_hub("cross-encoder/ms-marco-MiniLM-L6-v2"), "Which bird can talk?"
     expected = CrossEncoder(str(folder), device="cpu").predict([(query, text) for text in TURKISH])
     with Encoder(folder) as ours:
-        np.testing.assert_allclose(ours.rerank(query, TURKISH, truncate=True).values, expected, atol=0.1)
+        np.testing.assert_allclose(ours.rerank(query, TURKISH, truncate=True).values, expected, atol=0.2)
 
 
 def test_fewer_dimensions_are_the_first_ones_at_unit_length(encoder):

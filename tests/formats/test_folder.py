@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -13,6 +15,8 @@ from papagan.checkpoint.folder import load_model
 from papagan.checkpoint.locate import locate
 from papagan.errors import PapaganError, RequestError
 from papagan.formats.assets import read_assets
+from papagan.formats.folder.arrays import read_arrays
+from papagan.formats.folder.config import read_config
 from papagan.options import Options
 
 UP = "model.layers.1.mlp.up_proj.weight"
@@ -46,6 +50,27 @@ def test_a_wrong_weight_is_named(folder, changes, message):
     edit_weights(folder, changes)
     with pytest.raises(PapaganError, match=message):
         load_model(folder)
+
+
+@pytest.mark.parametrize("model", ["tiny_model", "tiny_neox"])
+def test_arrays_come_in_the_models_order_and_only_mapped_ones_follow_the_file(request, tmp_path, model):
+    folder = shutil.copytree(request.getfixturevalue(model), tmp_path / "model")
+    config, expected = read_config(folder), load_model(folder).state_dict()
+    own, mapped = dict(read_arrays(folder, config)), dict(read_arrays(folder, config, mapped=True))
+    assert list(own) == list(mapped) == list(expected)
+    assert all((mapped[name] == weight.numpy()).all() for name, weight in expected.items())
+    with (folder / "model.safetensors").open("r+b") as file:
+        file.write(bytes((folder / "model.safetensors").stat().st_size))
+    assert all((own[name] == weight.numpy()).all() for name, weight in expected.items())
+
+
+def test_finding_and_reading_a_folder_imports_nothing_heavy(tiny_model):
+    script = (
+        "import sys; from papagan.checkpoint.locate import locate; locate(sys.argv[1])\n"
+        "assert not {'numpy', 'huggingface_hub', 'tokenizers'} & sys.modules.keys()\n"
+        "import papagan.formats.adapter, papagan.model.frequencies; assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, tiny_model], check=True)
 
 
 def test_rotary_tables_and_a_copy_of_the_tied_head_are_passed_over(folder, tiny_model):

@@ -12,6 +12,7 @@ from papagan.checkpoint.folder import load_model
 from papagan.engine.request import Request
 from papagan.errors import PapaganError
 from papagan.model.config import PRESETS, LinearScaling, Llama3Scaling, YarnScaling, parameter_shapes
+from papagan.model.generate import draw
 from papagan.model.transformer import Papagan
 from tests import tiny
 
@@ -64,19 +65,56 @@ def test_every_family_agrees_with_transformers(name, tiny_tokenizer, tmp_path):
     assert [score.logprob for score in result.prompt_scores] == pytest.approx(logprobs.tolist(), abs=5e-4)
 
 
+@pytest.mark.parametrize(
+    ("family", "changes", "context"),
+    [
+        ("llama", {"auto_map": {"AutoModelForCausalLM": "modeling_llama.LlamaForCausalLM"}}, 256),
+        ("llama", {"auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}, 256),
+        ("llama", {"sliding_window": 16, "pretraining_tp": 2, "quantization_config": None}, 256),
+        ("llama", {"max_position_embeddings": ...}, 2048),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 2.0}}, 256),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}, 256),
+        ("llama", {"rope_scaling": {"type": "yarn", "factor": 4.0}}, 256),
+        ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, "mscale": 0.7, "mscale_all_dim": 1.3}}, 256),
+        ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 32}}, 256),
+        ("qwen2", {"sliding_window": 16, "use_sliding_window": False}, 256),
+        ("qwen2", {"sliding_window": 16, "use_sliding_window": True, "max_window_layers": 2}, 256),
+        ("qwen2", {"sliding_window": 16, "use_sliding_window": True, "max_window_layers": 1}, 16),
+        ("mistral", {"sliding_window": 40}, 40),
+    ],
+)
+@torch.no_grad()
+def test_configs_as_they_are_published(tiny_tokenizer, tmp_path, family, changes, context):
+    folder = tiny.write_model(tmp_path / "m", tiny_tokenizer, SHAPES[family])
+    config = json.loads((folder / "config.json").read_bytes()) | changes
+    kept = {key: value for key, value in config.items() if value is not ...}
+    (folder / "config.json").write_text(json.dumps(kept), encoding="utf-8")
+    ours, ids = load_model(folder), IDS[:, :context]
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=False)
+    assert ours.config.context == context
+    torch.testing.assert_close(ours.logits(ours(ids)), theirs(ids, use_cache=False).logits, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_a_cpu_does_not_round_a_float32_folder_unless_asked(tiny_model, backend):
+    """bfloat16 moves this model's logits by 0.2, so that greedy answers would differ from those of its own GGUF."""
+    expected = load_model(tiny_model).requires_grad_(False)
+    expected = expected.logits(expected(IDS[0])).log_softmax(-1)[:-1].gather(-1, IDS[0, 1:, None])[:, 0]
+    with papagan.load(tiny_model, device="cpu", backend=backend) as served:
+        result = served.run([Request(IDS[0].tolist(), max_tokens=0, score_from=1)])[0]
+    assert [score.logprob for score in result.prompt_scores] == pytest.approx(expected.tolist(), abs=0.01)
+
+
+def test_generate_draws_from_the_top_k_at_the_temperature():
+    torch.manual_seed(0)
+    drawn = draw(torch.tensor([0.0, 2.0, 1.0, -1.0]).expand(4000, -1), temperature=0.5, top_k=2)
+    assert (drawn.bincount(minlength=4) / 4000).tolist() == pytest.approx([0, 0.881, 0.119, 0], abs=0.02)
+
+
 def test_generate_equals_transformers(tiny_model):
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tiny_model)
     expected = theirs.generate(IDS[:1, :9], do_sample=False, max_new_tokens=20)
     assert torch.equal(load_model(tiny_model).generate(IDS[:1, :9], 20, temperature=0), expected)
-
-
-def test_a_sliding_window_caps_the_context(tiny_tokenizer, tmp_path):
-    folder = tiny.write_model(tmp_path / "m", tiny_tokenizer, family="mistral")
-    config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    (folder / "config.json").write_text(json.dumps(config | {"sliding_window": 40}), encoding="utf-8")
-    ours, theirs = load_model(folder), transformers.AutoModelForCausalLM.from_pretrained(folder)
-    assert ours.config.context == 40
-    torch.testing.assert_close(ours.logits(ours(IDS[:, :40])), theirs(IDS[:, :40]).logits, atol=2e-4, rtol=1e-4)
 
 
 def test_a_shape_that_its_family_cannot_record_is_not_saved(tiny_tokenizer, tmp_path):

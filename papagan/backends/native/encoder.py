@@ -32,20 +32,21 @@ class NativeEncoder:
         self._matrices: dict[str, Matrix] = {}
         self._arrays: dict[str, Floats] = {}
         packer = Packer(self._threads)
-        # Eight bits for each 32 values move an embedding by far less than its neighbours differ.
-        in_int8 = options.dtype == "auto"
+        dtype = "int8" if options.quantize else options.dtype
+        if dtype == "auto":  # bfloat16 is the nearer to float32, but it is fast only with instructions of its own
+            dtype = "bfloat16" if library.isa.bfloat_dot else "int8"
         for name, array in arrays:
             if name == "embed.weight":
                 self._matrices[name] = packer.floats(array)
             elif array.ndim == 1 or not name.startswith("blocks."):
                 self._arrays[name] = array.astype(np.float32)
-            elif in_int8:
+            elif dtype == "int8":
                 self._matrices[name] = packer.quantised(packer.floats(array, lasting=False), "Q8_0")
             else:
-                self._matrices[name] = packer.floats(array.astype(options.dtype))
-        held = [*(matrix.data for matrix in self._matrices.values()), *self._arrays.values()]
+                self._matrices[name] = packer.floats(array.astype(dtype))
+        held: list[NDArray[Any]] = [*(matrix.data for matrix in self._matrices.values()), *self._arrays.values()]
         self.weight_bytes = sum(array.nbytes for array in held)
-        self.name = f"native, {'int8' if in_int8 else options.dtype}, {library.isa.name}"
+        self.name = f"native, {dtype}, {library.isa.name}"
 
         tokens = max(_STEP_TOKENS, config.positions)
         self._batch = Batch(tokens, np.zeros((_STEP_TOKENS, pages_for(config.positions)), np.int32), config.heads)

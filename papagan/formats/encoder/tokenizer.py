@@ -43,7 +43,8 @@ class EncoderTokenizer:
         self.vocab_size = self._tokenizer.get_vocab_size()
         probe = self._tokenizer.encode("a", "a" if settings.kind == "reranker" else None)
         tokens = zip(probe.sequence_ids, probe.type_ids, probe.ids, strict=True)
-        self._frame = [_Stretch(*key, [each[2] for each in run]) for key, run in groupby(tokens, lambda each: each[:2])]
+        runs = groupby(tokens, lambda token: token[:2])
+        self._frame = [_Stretch(text, type_id, [token[2] for token in run]) for (text, type_id), run in runs]
         self.frame_tokens = probe.sequence_ids.count(None)
         if not 0 < self.frame_tokens < settings.max_tokens:
             raise PapaganError(f"The tokenizer in {folder} adds no start token, or leaves no room for text.")

@@ -1,9 +1,8 @@
 """The names of a model folder's weight files, and each family's tensor names and layouts, to and from ours."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from papagan.errors import PapaganError
 from papagan.files import read_json
@@ -90,12 +89,3 @@ def stored_layout(config: PapaganConfig, names: Iterable[str]) -> dict[str, list
 def stored_shape(shapes: Mapping[str, tuple[int, ...]], names: list[str]) -> tuple[int, ...]:
     """Of the stored tensor that holds the parameters `names`."""
     return sum(shapes[name][0] for name in names), *shapes[names[0]][1:]
-
-
-def to_stored(config: PapaganConfig, weights: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    from papagan.formats.folder.arrays import join_stored
-    from papagan.formats.folder.tensor_files import to_array, to_tensor
-
-    for stored, names in stored_layout(config, weights).items():
-        in_qkv_order = sorted(names, key=lambda name: "qkv".find(name.split(".")[-2]))
-        yield stored, to_tensor(join_stored(config, [to_array(weights[name]) for name in in_qkv_order]))

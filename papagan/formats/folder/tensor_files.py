@@ -11,7 +11,6 @@ from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan.formats.folder.arrays import read_arrays, save_arrays
-from papagan.formats.folder.names import INDEX  # noqa: F401
 from papagan.model.config import PapaganConfig
 
 

@@ -23,7 +23,7 @@ def save_model(folder: Path, config: PapaganConfig, weights: Mapping[str, Tensor
     """Write a state dict as the model folder `folder`, which must be absent or empty."""
     require_free(folder)
     source = Source(config, assets, lambda: ((name, weights[name]) for name in parameter_shapes(config)))
-    with write_aside(folder) as draft:
+    with write_aside(folder, replace=False) as draft:
         write_folder(draft, source)
 
 
@@ -42,7 +42,7 @@ def write_folder(folder: Path, source: Source) -> None:
         name = f"model-{number + 1:05}-of-{len(parts):05}.safetensors" if len(parts) > 1 else WEIGHTS
         (folder / f"{number}.shard").rename(folder / name)
         files |= dict.fromkeys(held, name)
-    write_description(folder, source.config, dtype, source.assets, files if len(parts) > 1 else None)
+    write_description(folder, source.config, dtype, source.assets, files if len(parts) > 1 else None, source.origin)
     if source.notes:
         write_json(folder / NOTES, {"notes": source.notes})
     _check(read_weights(folder, source.config), source)
@@ -57,13 +57,25 @@ def write_shard(path: Path, config: PapaganConfig, weights: Mapping[str, Tensor]
 
 
 def write_description(
-    folder: Path, config: PapaganConfig, dtype: torch.dtype, assets: Assets, files: Mapping[str, str] | None = None
+    folder: Path,
+    config: PapaganConfig,
+    dtype: torch.dtype,
+    assets: Assets,
+    files: Mapping[str, str] | None = None,
+    origin: Path | None = None,
 ) -> None:
-    """Everything in a model folder but the weights. With several shards, `files` names the one that holds each part."""
-    raw = config_to_write(config, str(dtype).removeprefix("torch."), assets.tokenizer.folder)
-    write_json(
-        folder / "config.json", raw | {"bos_token_id": assets.tokenizer.bos_id, "eos_token_id": assets.tokenizer.eos_id}
-    )
+    """Everything in a model folder but the weights. With several shards, `files` names the one that holds each part.
+
+    `origin` is the folder of the model that this one descends from; by default, that of its tokenizer.
+    """
+    raw = config_to_write(config, str(dtype).removeprefix("torch."), origin or assets.tokenizer.folder)
+    for field, token in (("bos_token_id", assets.tokenizer.bos_id), ("eos_token_id", assets.tokenizer.eos_id)):
+        stated = raw.get(field)
+        if token is None or (isinstance(stated, list) and token in stated):
+            raw[field] = stated
+        else:
+            raw[field] = token
+    write_json(folder / "config.json", raw)
     write_assets(folder, assets)
     if files:
         places = {stored_name(config, name): files[part_of(name)] for name in parameter_shapes(config)}

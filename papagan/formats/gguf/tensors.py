@@ -3,27 +3,30 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan.formats.gguf.names import ARCHITECTURES, gguf_name
-from papagan.model.config import PapaganConfig
+from papagan.model.config import Llama3Scaling, PapaganConfig
 from papagan.model.frequencies import frequencies
 
 Weights = Iterable[tuple[str, Tensor]]
 
 
+def rope_slowdown(config: PapaganConfig) -> np.ndarray:
+    """What RoPE scaling divides each frequency by."""
+    return frequencies(replace(config, rope_scaling=None)) / frequencies(config)
+
+
 def gguf_tensors(config: PapaganConfig, weights: Weights) -> Iterator[tuple[str, Tensor]]:
     """Works on tensors without memory too, which is how the file's table of contents is made."""
     architecture = ARCHITECTURES[config.family]
-    if config.rope_scaling:
+    if isinstance(config.rope_scaling, Llama3Scaling):
         if architecture != "llama":
             raise PapaganError(f"llama.cpp does not apply Llama 3's RoPE scaling to a {config.family} model.")
-        yield (
-            "rope_freqs.weight",
-            torch.from_numpy(frequencies(replace(config, rope_scaling=None)) / frequencies(config)),
-        )
+        yield "rope_freqs.weight", torch.from_numpy(rope_slowdown(config))
     for name, tensor in _neox(config, weights) if architecture == "gptneox" else weights:
         if architecture == "llama" and name.split(".")[-2] in ("q", "k"):
             # This architecture turns neighbours; we turn value i of a head with value i + half.

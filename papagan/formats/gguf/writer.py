@@ -1,25 +1,29 @@
 """A model as one GGUF file, written a tensor at a time."""
 
 import ctypes
+import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFileType
+from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFileType, RopeScalingType
 from torch import Tensor
 
 from papagan.errors import PapaganError
 from papagan.files import require_free, write_aside
+from papagan.formats.folder.config import yarn_attention_factor
+from papagan.formats.gguf.header import read_header
 from papagan.formats.gguf.keys import FORMAT_VERSION, VERSION_KEY
 from papagan.formats.gguf.names import ARCHITECTURES
 from papagan.formats.gguf.tensors import gguf_tensors
 from papagan.formats.gguf.write_vocabulary import add_chat, add_vocabulary, missing_bytes
 from papagan.formats.source import Source, folder_source
-from papagan.model.config import PapaganConfig
+from papagan.model.config import LinearScaling, PapaganConfig, YarnScaling
+from papagan.model.frequencies import frequencies
 from papagan.model.transformer import Papagan
 
 FLOAT_KINDS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
@@ -34,17 +38,30 @@ _SHORT_KINDS = {"Q5_K": "Q5_K_M", "Q4_K": "Q4_K_M", "Q3_K": "Q3_K_M"}
 def write_gguf(folder: Path, out: Path, kind: str = "F16") -> None:
     """Write the model folder `folder` as the new file `out`, without the checks of `papagan convert`."""
     require_free(out, file=True)
-    source, name = with_byte_rows(folder_source(folder)), folder.resolve().name
-    with write_aside(out) as draft:
-        if (kind := parse_kind(kind)) in FLOAT_KINDS:
-            write_floats(draft, source, kind, name)
-        else:
-            check_quantisable(source.config, kind)
-            write_floats(whole := draft.with_name(f"whole-{draft.name}"), source, "F16", name)
-            quantise(whole, draft, kind)
+    with write_aside(out, replace=False) as draft:
+        write_source(draft, folder_source(folder), parse_kind(kind), folder.resolve().name)
 
 
-def with_byte_rows(source: Source) -> Source:
+def write_source(out: Path, source: Source, kind: str, name: str, check: Callable[[Path], None] | None = None) -> None:
+    """A quantised type is made from an F16 beside `out`. `check` is given the file of floats, before any quantising."""
+    if kind not in FLOAT_KINDS:
+        check_quantisable(source.config, kind)
+    whole = out if kind in FLOAT_KINDS else out.with_name(f"whole-{out.name}")
+    source = _with_byte_rows(source)
+    _write_floats(whole, source, float_kind(kind), name)
+    _read_back(whole, source, float_kind(kind))
+    if check is not None:
+        check(whole)
+    if whole != out:
+        quantise(whole, out, kind)
+        whole.unlink()
+
+
+def float_kind(kind: str) -> str:
+    return kind if kind in FLOAT_KINDS else "F16"
+
+
+def _with_byte_rows(source: Source) -> Source:
     """With padding rows enough for the missing bytes.
 
     Each is the mean of the real rows. As an input that is a blank, and its logit is the mean of all logits, which
@@ -66,7 +83,8 @@ def with_byte_rows(source: Source) -> Source:
 
 def parse_kind(kind: str) -> str:
     known = (*FLOAT_KINDS, *QUANTISED_KINDS)
-    if (name := _SHORT_KINDS.get(kind.upper(), kind.upper())) not in known:
+    name = _SHORT_KINDS.get(kind.upper(), kind.upper())
+    if name not in known:
         raise PapaganError(
             f"A GGUF's type is one of {', '.join(known)}, not '{kind}'. "
             "For a type that needs an importance matrix, write F16 and use llama-imatrix and llama-quantize."
@@ -78,7 +96,8 @@ def check_quantisable(config: PapaganConfig, kind: str) -> None:
     """Fail before the long part."""
     import papagan.libllama  # noqa: F401 (names the extra if it is missing)
 
-    if odd := [width for width in (config.width, config.mlp_width, config.heads * config.head_dim) if width % 32]:
+    odd = [width for width in (config.width, config.mlp_width, config.heads * config.head_dim) if width % 32]
+    if odd:
         raise PapaganError(f"{kind} packs rows in blocks of 32, but this model has a width of {odd[0]}. Use F16.")
 
 
@@ -88,7 +107,10 @@ def quantise(source: Path, out: Path, kind: str) -> None:
     settings = llama.llama_model_quantize_default_params()
     settings.ftype, settings.nthread = int(_file_type(kind)), torch.get_num_threads()
     if llama.llama_model_quantize(os.fsencode(source), os.fsencode(out), ctypes.byref(settings)):
-        raise PapaganError(f"llama.cpp could not write {kind} ({last_errors()}).")
+        reason = last_errors()
+        if "iostream error" in reason:  # all that C++ says of a failed write
+            raise OSError(errno.ENOSPC, f"llama.cpp could not write {kind}")
+        raise PapaganError(f"llama.cpp could not write {kind} ({reason}).")
 
 
 def _file_type(kind: str) -> LlamaFileType:
@@ -100,8 +122,7 @@ def _stored_kind(tensor: Tensor, kind: str) -> str:
     return kind if tensor.ndim > 1 else "F32"
 
 
-def write_floats(out: Path, source: Source, kind: str, name: str) -> None:
-    """`source` has been through `with_byte_rows`."""
+def _write_floats(out: Path, source: Source, kind: str, name: str) -> None:
     config, assets = source.config, source.assets
     with closing(GGUFWriter(out, ARCHITECTURES[config.family])) as writer:
         writer.add_name(name)
@@ -111,21 +132,29 @@ def write_floats(out: Path, source: Source, kind: str, name: str) -> None:
         _add_shape(writer, config)
         add_vocabulary(writer, assets.tokenizer, config.vocab_size)
         add_chat(writer, assets)
-        order = []
         for key, tensor in gguf_tensors(config, Papagan.skeleton(config).state_dict().items()):
             stored = _stored_kind(tensor, kind)
             size = tensor.numel() * FLOAT_KINDS[stored].itemsize
             writer.add_tensor_info(key, tensor.shape, None, size, GGMLQuantizationType[stored])  # type: ignore[arg-type]
-            order.append(key)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for expected, (key, tensor) in zip(order, gguf_tensors(config, source.weights()), strict=True):
-            assert key == expected, f"{key} came in the place of {expected}"
-            writer.write_tensor_data(stored_bytes(key, tensor, kind))
+    with out.open("ab") as file:  # not through the library, whose errors lose their cause, such as a full disk
+        for key, tensor in gguf_tensors(config, source.weights()):
+            file.write(bytes(-file.tell() % writer.data_alignment))
+            file.write(_stored_bytes(key, tensor, kind).data)
+        file.write(bytes(-file.tell() % writer.data_alignment))
 
 
-def stored_bytes(key: str, tensor: Tensor, kind: str) -> np.ndarray:
+def _read_back(path: Path, source: Source, kind: str) -> None:
+    tensors = read_header(path).tensors
+    for key, original in gguf_tensors(source.config, source.weights()):
+        data = np.fromfile(path, np.uint8, tensors[key].nbytes, offset=tensors[key].offset)
+        if not np.array_equal(data, _stored_bytes(key, original, kind)):
+            raise PapaganError(f"The weight {key} did not read back as it was written. Check the disk.")
+
+
+def _stored_bytes(key: str, tensor: Tensor, kind: str) -> np.ndarray:
     cast = tensor.to(FLOAT_KINDS[_stored_kind(tensor, kind)]).contiguous()
     if not all(bound.isfinite() for bound in cast.aminmax()):
         cause = "too large for F16. Use BF16" if tensor.isfinite().all() else "NaN or infinite"
@@ -144,8 +173,26 @@ def _add_shape(writer: GGUFWriter, config: PapaganConfig) -> None:
     writer.add_value_length(config.head_dim)
     writer.add_rope_dimension_count(config.rotary_dim)
     writer.add_rope_freq_base(config.rope_base)
+    _add_rope_scaling(writer, config)
     if config.family == "gpt_neox":
         writer.add_layer_norm_eps(config.norm_eps)
         writer.add_parallel_residual(config.parallel_residual)
     else:
         writer.add_layer_norm_rms_eps(config.norm_eps)
+
+
+def _add_rope_scaling(writer: GGUFWriter, config: PapaganConfig) -> None:
+    """Llama 3's is a tensor instead."""
+    scaling = config.rope_scaling
+    if isinstance(scaling, LinearScaling):
+        writer.add_rope_scaling_type(RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(scaling.factor)
+    if isinstance(scaling, YarnScaling):
+        usual = YarnScaling(scaling.factor, scaling.original_max_position_embeddings, scaling.attention_factor)
+        if not np.array_equal(frequencies(config), frequencies(replace(config, rope_scaling=usual))):
+            raise PapaganError("llama.cpp runs YaRN only with its usual beta_fast, beta_slow and truncate.")
+        writer.add_rope_scaling_type(RopeScalingType.YARN)
+        writer.add_rope_scaling_factor(scaling.factor)
+        writer.add_rope_scaling_orig_ctx_len(scaling.original_max_position_embeddings)
+        # llama.cpp applies the usual factor by itself, and this one on top.
+        writer.add_rope_scaling_attn_factors(scaling.attention_factor / yarn_attention_factor(scaling.factor))

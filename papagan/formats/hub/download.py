@@ -9,9 +9,9 @@ from papagan.formats.encoder.tokenizer import VOCABULARY
 from papagan.formats.folder.config import read_config
 from papagan.formats.folder.names import INDEX, WEIGHTS, shard_names
 from papagan.formats.hub.cache import cached_files
-from papagan.formats.hub.names import PUBLISHED, HubName, Progress, choose_gguf, gguf_models, gguf_parts
+from papagan.formats.hub.names import HubName, Progress, choose_gguf, gguf_models, gguf_parts
 from papagan.formats.hub.repository import Repository
-from papagan.formats.importer.detect import has_foreign_config
+from papagan.formats.importer.detect import PUBLISHED, has_foreign_config
 
 
 def download(name: HubName, progress: Progress | None = None, *, weights: bool = True) -> Path:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from papagan.errors import PapaganError
+from papagan.formats.importer.detect import PUBLISHED
 
-PUBLISHED = "SutskeverFanBoy/papagan_1.3b"
 ALIASES = {"papagan-1.3b": PUBLISHED}
 USUAL_TYPE = "Q4_K_M"  # taken from a repository of several GGUFs when none is named, as llama.cpp and Ollama do
 

@@ -100,7 +100,7 @@ class Repository:
             self.outage = f"the hub did not answer ({_first_line(error)}). Check the network and any proxy"
         elif status == 403:
             self.outage = (
-                f"the hub, or a proxy on the way, refused (403). Check the network; if it is private, {log_in}"
+                f"a mirror or a proxy refused (403). Check the name and the network; if it is private, {log_in}"
             )
         elif status != 404:  # a mirror's 404 lacks the hub's error code, so the library does not know it
             self.outage = f"the hub did not answer with it, but with status {status}. Try again later"

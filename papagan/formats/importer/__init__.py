@@ -35,7 +35,7 @@ def imported(folder: Path) -> Path:
 def _import(folder: Path, target: Path) -> None:
     log.info("%s is not in transformers' layout. Importing it, once, into %s.", folder, target)
     from papagan.formats.folder.writer import write_folder
-    from papagan.formats.importer.foreign import read_foreign
+    from papagan.formats.importer.read import read_foreign
 
     source = read_foreign(folder)
     log.info("  Writing the model folder and reading it back.")

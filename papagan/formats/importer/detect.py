@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from papagan.files import optional_json
-from papagan.formats.hub.names import PUBLISHED
 
+PUBLISHED = "SutskeverFanBoy/papagan_1.3b"
 _USUAL_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", "model.bin")
 _NOT_THE_MODEL = re.compile(r"adapter_model|training_args|optim|scheduler|rng_state|model_states|-\d{5}-of-")

@@ -30,7 +30,8 @@ class Overrides:
     def rename(self, key: str) -> tuple[str, str | None] | None:
         """The entry of `tensors` that matches `key`, and the name that it gives."""
         for pattern, name in self.tensors.items():
-            if match := re.fullmatch(re.escape(pattern).replace(r"\*", r"(\d+)"), key):
+            match = re.fullmatch(re.escape(pattern).replace(r"\*", r"(\d+)"), key)
+            if match:
                 return pattern, name.replace("*", match[1]) if name and match.groups() else name
         return None
 

@@ -94,7 +94,8 @@ def infer_config(
     values |= {name: value for name, value in given.items() if name in values}
     if values["heads"] is None and (layers, width) != (_PUBLISHED.layers, _PUBLISHED.width):
         raise PapaganError(f'No config.json gives the number of heads. Write {{"config": {{"heads": N}}}} {HINT}.')
-    if assumed := {name: getattr(_PUBLISHED, name) for name, value in values.items() if value is None}:
+    assumed = {name: getattr(_PUBLISHED, name) for name, value in values.items() if value is None}
+    if assumed:
         notes.append(f"Not recorded, so taken from Papağan 1.3B: {', '.join(f'{k} {v}' for k, v in assumed.items())}.")
     values |= assumed
     _, attention_width = _matrix(tensors, "blocks.0.attn.o")

@@ -54,7 +54,8 @@ def load_pickle(path: Path) -> Any:
         stand_ins: list[Any] = [(type("StandIn", (_StandIn,), {}), name) for name in names]
         with tempfile.TemporaryDirectory() as scratch, torch.serialization.safe_globals(stand_ins):
             # torch.load picks its reader by the file's suffix, which may lie.
-            (link := Path(scratch) / "checkpoint.pt").symlink_to(path.resolve())
+            link = Path(scratch) / "checkpoint.pt"
+            link.symlink_to(path.resolve())
             return torch.load(link, map_location="cpu", weights_only=True, mmap=zipped)
     except pickle.UnpicklingError:
         raise PapaganError(
@@ -76,7 +77,8 @@ def read_stored(path: Path) -> Stored:
         if name.endswith(".json"):
             raise PapaganError(f"{path} lists {name}, which is not a file of weights.")
         shard = read_stored(path.parent / name)
-        if twice := whole.tensors.keys() & shard.tensors.keys():
+        twice = whole.tensors.keys() & shard.tensors.keys()
+        if twice:
             raise PapaganError(f"{path.parent} holds the weight {min(twice)} in two shards.")
         whole.tensors |= shard.tensors
     return whole

@@ -11,12 +11,13 @@ from papagan.errors import PapaganError
 from papagan.files import read_json
 from papagan.formats.assets import read_assets
 from papagan.formats.folder.config import read_config
-from papagan.model.transformer import Papagan
+from papagan.model.config import parameter_count
 from papagan.text.templates import PapaganTemplate
-from papagan_training.train.checkpoints import CHECKPOINT_FILE, RUN_FILE, check_format, is_checkpoint, is_run
+from papagan_training.common.checkpoints import CHECKPOINT_FILE, RUN_FILE, check_format, is_checkpoint, is_run
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _MOST_RUNS = 10
+_RUN_KINDS = {"pretrain": "Pretraining", "sft": "Tuning on conversations", "dpo": "Tuning on preferences"}
 
 
 def model_card(
@@ -55,7 +56,7 @@ def model_card(
     limits = ["It states false things as fluently as true ones. Check whatever matters."]
     if model.is_dir():
         config = read_config(model)
-        size = sum(parameter.numel() for parameter in Papagan.skeleton(config).parameters())
+        size = parameter_count(config)
         shape = [config.family, size, config.layers, config.width, config.heads, config.vocab_size, config.context]
         names = ["Family", "Parameters", "Layers", "Width", "Heads", "Vocabulary", "Context"]
         parts += ["## Model", _table(names, [shape])]
@@ -67,7 +68,8 @@ def model_card(
     if not runs:
         parts.append("No record of its training came with these files.")
     step = runs[0]["result"].get("best_step") if runs else None
-    if rows := [row for path in scores for row in _scores(path, [model, *ggufs], step)]:
+    rows = [row for path in scores for row in _scores(path, [model, *ggufs], step)]
+    if rows:
         parts += ["## Scores", _table(["Task", "Shots", "Type", "Measure", "Score", "Standard error", "Items"], rows)]
         if any(row[0] == "card" for row in rows):
             parts.append("The `card` questions are model-written, and its scores do not compare with other cards'.")
@@ -102,14 +104,15 @@ def _runs(model: Path) -> Iterator[dict[str, Any]]:
 def _training(run: dict[str, Any]) -> Iterator[str]:
     settings, data, result = run["settings"], run["data"], run["result"]
     used = run.get("identity", {})  # the settings after defaults were worked out
-    yield "### Pretraining" if run["kind"] == "pretrain" else "### Tuning on conversations"
+    yield f"### {_RUN_KINDS[run['kind']]}"
     facts = {"Started from": run["base"] or "random weights"}
-    if run["kind"] == "sft":
+    if run["kind"] != "pretrain":
         lora = settings["lora"]
         method = f"LoRA of rank {lora['rank']} on {', '.join(lora['targets'])}"
         facts |= {
             "Method": "all weights" if settings["full"] else method,
             "Conversations a step": used.get("batch_size"),
+            "DPO's beta": settings.get("beta"),
         }
     facts |= {
         "Optimiser": settings["optimizer"]["name"],
@@ -125,10 +128,12 @@ def _training(run: dict[str, Any]) -> Iterator[str]:
         "Stopped early": result.get("stopped"),
     }
     yield _table(["Setting", "Value"], [[name, value] for name, value in facts.items() if value is not None])
-    if sources := data.get("sources"):
+    sources = data.get("sources")
+    if sources:
         rows = [[name, each["tokens"], each["weight"]] for name, each in sources.items()]
         yield _table(["Source", "Tokens", "Weight"], rows)
-    if files := data.get("files"):
+    files = data.get("files")
+    if files:
         rows = [[name if name.startswith("hf:") else Path(name).name, each["rows"]] for name, each in files.items()]
         yield _table(["Data", "Rows"], rows)
 

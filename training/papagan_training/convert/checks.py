@@ -4,17 +4,12 @@ import math
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import torch
-from gguf import GGUFReader
 from torch import Tensor
 
 from papagan.errors import PapaganError, RequestError
 from papagan.formats.assets import Assets
-from papagan.formats.gguf.tensors import gguf_tensors
-from papagan.formats.gguf.writer import stored_bytes
 from papagan.formats.importer.passage import PASSAGE
-from papagan.formats.source import Source
 from papagan.text.messages import as_messages
 from papagan.tokenizer import Tokenizer
 from papagan_training.common.readers import expand_inputs, read_documents
@@ -83,16 +78,6 @@ def _prompt(assets: Assets) -> list[int] | None:
         return assets.template.prompt(as_messages(_CHAT)) if assets.template else None
     except RequestError:
         return None
-
-
-def check_gguf_tensors(path: Path, source: Source, kind: str) -> None:
-    written = GGUFReader(path).tensors
-    with path.open("rb") as file:  # not through the reader's map, which would keep the whole file in memory
-        for tensor, (key, original) in zip(written, gguf_tensors(source.config, source.weights()), strict=True):
-            file.seek(tensor.data_offset)
-            data = np.fromfile(file, np.uint8, tensor.n_bytes)
-            if tensor.name != key or not np.array_equal(data, stored_bytes(key, original, kind)):
-                raise PapaganError(f"The weight {key} did not read back as it was written. Check the disk.")
 
 
 def llama_log_probabilities(path: Path, windows: Tensor) -> Tensor:

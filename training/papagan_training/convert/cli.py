@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from papagan.errors import needs_extra
-
-Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+from papagan_training.common.options import Json
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,8 @@ def convert(
 ) -> None:
     """Write a model as a Hugging Face folder or as a GGUF file."""
     with needs_extra("train"):
-        from papagan_training.common.command import from_options, print_json
+        from papagan_training.common.display import print_json
+        from papagan_training.common.settings import from_options
         from papagan_training.convert.export import convert as run
         from papagan_training.convert.settings import ConvertSettings
 
@@ -65,7 +65,8 @@ def convert(
     if as_json:
         return print_json(asdict(report) | {"out": str(out), "modelfile": report.modelfile and str(report.modelfile)})
     print(f"Wrote {out}: {report.kind}, {_size(report.bytes)}, read back and checked.")
-    if found := report.perplexity:
+    found = report.perplexity
+    if found:
         print(
             f"Perplexity on {found.tokens:,} tokens of {text or 'the built-in passage'}: {found.before:,.2f} before, "
             f"{found.after:,.2f} after ({found.change:+.2%} ± {found.standard_error:.2%})."
@@ -94,7 +95,8 @@ def push(
 ) -> None:
     """Upload a model and its model card to the Hugging Face hub."""
     with needs_extra("train"):
-        from papagan_training.common.command import from_options, print_json, print_table
+        from papagan_training.common.display import print_json, print_table
+        from papagan_training.common.settings import from_options
         from papagan_training.convert.push import PushSettings
         from papagan_training.convert.push import push as run
 

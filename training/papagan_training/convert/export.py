@@ -8,20 +8,22 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from gguf import GGUFReader
+from rich.filesize import decimal
 from rich.progress import Progress
 from torch import Tensor
 
 from papagan.checkpoint.locate import fetch, is_gguf
 from papagan.errors import PapaganError
-from papagan.files import read_text, require_free, write_aside
+from papagan.files import read_text, remove_abandoned, require_free, write_aside
 from papagan.formats.assets import Assets, read_assets
+from papagan.formats.folder.writer import write_folder
 from papagan.formats.gguf import writer as gguf_writer
+from papagan.formats.gguf.header import read_header
 from papagan.formats.gguf.write_vocabulary import missing_bytes
-from papagan.formats.gguf.writer import FLOAT_KINDS, with_byte_rows
-from papagan.formats.source import Source, cast, log_probabilities, write_folder
-from papagan.model.transformer import Papagan
-from papagan_training.common.command import progress
+from papagan.formats.gguf.writer import FLOAT_KINDS
+from papagan.formats.source import Source, cast, log_probabilities
+from papagan.model.config import parameter_count
+from papagan_training.common.display import progress
 from papagan_training.convert import checks
 from papagan_training.convert.modelfile import modelfile
 from papagan_training.convert.settings import ConvertSettings, Report
@@ -67,13 +69,9 @@ def _changes_model(settings: ConvertSettings) -> bool:
     return any((settings.adapter, settings.chat_template, settings.map, settings.tokenizer, settings.neox_config))
 
 
-def _parameters(source: Source) -> int:
-    return sum(parameter.numel() for parameter in Papagan.skeleton(source.config).parameters())
-
-
 def _shown(source: Source, bars: Progress, description: str, passes: int = 1) -> Source:
     """The same source, moving a bar as it is read."""
-    task = bars.add_task(description, total=passes * _parameters(source))
+    task = bars.add_task(description, total=passes * parameter_count(source.config))
 
     def weights() -> Iterator[tuple[str, Tensor]]:
         for name, tensor in source.weights():
@@ -85,8 +83,12 @@ def _shown(source: Source, bars: Progress, description: str, passes: int = 1) ->
 
 def _require_room(out: Path, size: float) -> None:
     folder = next(parent for parent in out.resolve().parents if parent.exists())
-    if (free := shutil.disk_usage(folder).free) < size:
-        raise PapaganError(f"This needs {size / 1e9:.1f} GB in {folder}, where {free / 1e9:.1f} GB is free.")
+    remove_abandoned(folder)
+    free = shutil.disk_usage(folder).free
+    if free < size:
+        raise PapaganError(
+            f"The disk has no room for {out}: it needs {decimal(int(size))}, and {decimal(free)} is free."
+        )
 
 
 def _to_folder(
@@ -94,7 +96,7 @@ def _to_folder(
 ) -> Report:
     dtype = getattr(torch, settings.dtype) if settings.dtype else own_type
     report = Report(out, str(dtype).removeprefix("torch."), 0)
-    _require_room(out, _parameters(source) * dtype.itemsize)
+    _require_room(out, parameter_count(source.config) * dtype.itemsize)
     windows = checks.sample_windows(source.assets.tokenizer, source.config.context, settings)
     # Otherwise every tensor keeps its type, such as float32 norms in a bfloat16 model.
     written = cast(source, dtype) if settings.dtype or settings.adapter else source
@@ -103,63 +105,66 @@ def _to_folder(
         written = replace(written, assets=for_transformers(source.assets, scratch / "portable"))
     except PapaganError:
         report.warnings.append("This tokenizer has no exact tokenizer.json, so transformers may give other ids.")
-    with write_aside(out) as draft:
+    with write_aside(out, replace=False) as draft:
         write_folder(draft, _shown(written, bars, "Writing and reading back", passes=2))
         checks.check_assets(source.assets, read_assets(draft), report.warnings)
         if settings.text or rounds:
             scores = [log_probabilities(_shown(each, bars, "Scoring"), windows) for each in (source, written)]
             report.perplexity = checks.compare(*scores)
-        report.bytes = sum(path.stat().st_size for path in draft.iterdir())
+        report.bytes = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
     return report
 
 
 def _to_gguf(source: Source, out: Path, kind: str, settings: ConvertSettings, bars: Progress) -> Report:
     report = Report(out, kind, 0)
-    floats = kind if kind in FLOAT_KINDS else "F16"
-    if kind != floats:
-        gguf_writer.check_quantisable(source.config, kind)
-    _require_room(out, _parameters(source) * (FLOAT_KINDS[floats].itemsize + 1.1 * (kind != floats)))
+    floats = gguf_writer.float_kind(kind)
+    _require_room(out, parameter_count(source.config) * (FLOAT_KINDS[floats].itemsize + 1.1 * (kind != floats)))
     windows = checks.sample_windows(source.assets.tokenizer, source.config.context, settings)
     if missing_bytes(source.assets.tokenizer):
         report.warnings.append(
             "The tokenizer has no byte fallback, so llama.cpp and Ollama read a character outside it as blank tokens."
         )
-    with write_aside(out) as draft:
-        whole = draft if kind == floats else draft.with_name(f"whole-{draft.name}")
-        written = _shown(with_byte_rows(source), bars, "Writing and reading back", passes=2)
-        gguf_writer.write_floats(whole, written, floats, out.stem)
-        checks.check_gguf_tensors(whole, written, floats)
-        before = log_probabilities(_shown(source, bars, "Scoring"), windows)
+    scores: list[Tensor] = []  # the source's, then the written file's
+
+    def check(whole: Path) -> None:
+        scores.append(log_probabilities(_shown(source, bars, "Scoring"), windows))
+        checks.check_assets(source.assets, read_assets(whole), report.warnings)
         if find_spec("llama_cpp") is None:
-            after = log_probabilities(cast(source, FLOAT_KINDS[kind]), windows)
-            report.warnings.append("The file's weights were checked, but running it needs the 'gguf' extra.")
-        else:
-            bars.add_task("Checking in llama.cpp" if kind == floats else f"Quantising to {kind}", total=None)
-            checks.check_assets(source.assets, read_assets(whole), report.warnings)
-            checks.check_llama_ids(source.assets.tokenizer, whole, report.warnings)
-            after = checks.llama_log_probabilities(whole, windows if kind == floats else windows[:1])
-            checks.check_same_model(before, after)
+            scores.append(log_probabilities(cast(source, FLOAT_KINDS[kind]), windows))
+            report.warnings.append(
+                "The file's weights were checked, but running it in llama.cpp needs the 'gguf' extra."
+            )
+            return
+        bars.add_task("Checking in llama.cpp" if kind == floats else f"Quantising to {kind}", total=None)
+        checks.check_llama_ids(source.assets.tokenizer, whole, report.warnings)
+        scores.append(checks.llama_log_probabilities(whole, windows if kind == floats else windows[:1]))
+        checks.check_same_model(*scores)
+
+    with write_aside(out, replace=False) as draft:
+        gguf_writer.write_source(
+            draft, _shown(source, bars, "Writing and reading back", passes=2), kind, out.stem, check
+        )
         if kind != floats:
-            gguf_writer.quantise(whole, draft, kind)
-            after = checks.llama_log_probabilities(draft, windows)
-        report.perplexity = checks.compare(before, after)
+            scores[1] = checks.llama_log_probabilities(draft, windows)
+        report.perplexity = checks.compare(*scores)
     return _finish_gguf(report, source.assets, source.config.context)
 
 
 def _requantise(path: Path, out: Path, kind: str, settings: ConvertSettings, bars: Progress) -> Report:
     """llama.cpp does this alone, so it works for any architecture and vocabulary that it knows."""
     report, assets = Report(out, kind, 0), read_assets(path)
-    reader = GGUFReader(path)
-    if packed := {tensor.tensor_type.name for tensor in reader.tensors} - set(FLOAT_KINDS):
+    header = read_header(path)
+    packed = {tensor.type.name for tensor in header.tensors.values()} - set(FLOAT_KINDS)
+    if packed:
         raise PapaganError(
             f"{path} is already quantised ({min(packed)}). Start from its F16, or from the model folder."
         )
-    context = reader.fields[f"{reader.fields['general.architecture'].contents()}.context_length"].contents()
+    context = header.metadata[f"{header.metadata['general.architecture']}.context_length"]
     windows = checks.sample_windows(assets.tokenizer, context, settings)
-    if assets.template and "tokenizer.chat_template" not in reader.fields:
+    if assets.template and "tokenizer.chat_template" not in header.metadata:
         report.warnings.append("Like its source, the file has no chat template: other programs may omit ids 17 and 18.")
     bars.add_task(f"Quantising to {kind}", total=None)
-    with write_aside(out) as draft:
+    with write_aside(out, replace=False) as draft:
         gguf_writer.quantise(path, draft, kind)
         checks.check_assets(assets, read_assets(draft), report.warnings)
         report.perplexity = checks.compare(*(checks.llama_log_probabilities(each, windows) for each in (path, draft)))

@@ -54,10 +54,12 @@ class NeoXCheckpoint:
         layers = self.settings.num_layers
         indices = [0, *range(2, layers + 2), layers + 3] + [layers + 4] * self.settings.no_weight_tying
         needed = {self._file(index, rank) for index in indices for rank in range(self.ranks)}
-        if missing := sorted(path.name for path in needed if not path.is_file()):
+        missing = sorted(path.name for path in needed if not path.is_file())
+        if missing:
             raise PapaganError(f"{self.folder} lacks these shards: {listed(missing)}.")
         for path in self.folder.glob("layer_*-model_states.pt" if self.pipelined else "mp_rank_*_model_states.pt"):
-            if (rank := _RANK.search(path.name)) and int(rank[1]) >= self.ranks:
+            rank = _RANK.search(path.name)
+            if rank and int(rank[1]) >= self.ranks:
                 raise PapaganError(f"The YAML says model_parallel_size is {self.ranks}, yet there is a {path.name}.")
 
     def _file(self, index: int, rank: int) -> Path:
@@ -118,7 +120,8 @@ class NeoXCheckpoint:
         )
 
     def _matrix(self, index: int, key: str) -> Tensor:
-        if key not in (shard := self._shard(index, 0)):
+        shard = self._shard(index, 0)
+        if key not in shard:
             raise PapaganError(f"{self._file(index, 0)} lacks {key}.")
         return shard[key]
 
@@ -148,7 +151,8 @@ def _shapes(tensors: dict[str, Tensor]) -> dict[str, list[int]]:
 
 def _place(stored: str, layers: int) -> tuple[int, str]:
     """The pipeline index and key of a transformers name. Indices 1 and layers + 2 hold no weights."""
-    if block := re.fullmatch(r"gpt_neox\.layers\.(\d+)\.(.+)", stored):
+    block = re.fullmatch(r"gpt_neox\.layers\.(\d+)\.(.+)", stored)
+    if block:
         return int(block[1]) + 2, block[2]
     module, _, kind = stored.rpartition(".")
     index = dict(zip(_OUTSIDE, (0, layers + 3, layers + 4), strict=True))[module]
@@ -158,8 +162,10 @@ def _place(stored: str, layers: int) -> tuple[int, str]:
 def _step_folder(path: Path) -> Path:
     if any(path.glob("*model_states.pt")):
         return path
-    if (path / "latest").is_file() and (latest := path / read_text(path / "latest").strip()).is_dir():
-        return latest
+    if (path / "latest").is_file():
+        latest = path / read_text(path / "latest").strip()
+        if latest.is_dir():
+            return latest
     steps = sorted((step.name for step in path.glob("global_step*")), key=lambda name: (len(name), name))
     if len(steps) > 1:
         raise PapaganError(f"{path} holds several steps and no `latest` file. Name one, such as {path / steps[-1]}.")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from papagan.errors import PapaganError
-from papagan_training.train.settings import read_yaml
+from papagan_training.common.settings import read_yaml
 
 
 class NeoXSettings(BaseModel, validate_default=True, allow_inf_nan=False):

@@ -13,14 +13,14 @@ from pydantic import BaseModel
 from papagan.checkpoint.locate import is_gguf, locate
 from papagan.errors import PapaganError
 from papagan.files import read_text
-from papagan.formats.assets import ASSET_FILES, read_assets
+from papagan.formats.assets import ASSET_FILES, NAMED_TEMPLATES, read_assets
 from papagan.formats.folder.names import INDEX, WEIGHTS, weight_names
 from papagan.formats.source import folder_source
 from papagan_training.convert.card import model_card
 from papagan_training.convert.sources import for_transformers
 
 CARD = "README.md"
-_WEIGHT_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+_MODEL_FILE = re.compile(rf"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|{NAMED_TEMPLATES}/.+\.jinja")
 
 
 class PushSettings(BaseModel, extra="forbid", frozen=True):
@@ -81,13 +81,11 @@ def _folder_files(folder: Path, scratch: Path) -> dict[str, Path]:
     next(source.weights())  # checks every name and shape
     weights = [WEIGHTS] if (folder / WEIGHTS).exists() else [INDEX, *weight_names(folder)]
     files = {name: folder / name for name in ("config.json", *weights, *ASSET_FILES) if (folder / name).exists()}
+    files |= {f"{NAMED_TEMPLATES}/{path.name}": path for path in (folder / NAMED_TEMPLATES).glob("*.jinja")}
     with suppress(PapaganError):  # a tokenizer that has no exact tokenizer.json goes as it is
         portable = for_transformers(read_assets(folder), scratch / "tokenizer").tokenizer.folder or folder
-        files |= {
-            path.name: path
-            for name in ("tokenizer.json", "tokenizer_config.json")
-            if (path := portable / name).exists()
-        }
+        names = ("tokenizer.json", "tokenizer_config.json")
+        files |= {name: portable / name for name in names if (portable / name).exists()}
     return files
 
 
@@ -106,7 +104,7 @@ def _send(upload: Upload, files: dict[str, Path], *, keep_card: bool) -> None:
         if keep_card and CARD in there:  # a GGUF joins a model whose card says more than a GGUF's could
             del files[CARD], upload.files[CARD]
         if "config.json" in files:  # loaders would mix an earlier model's files with these
-            ours = [name for name in there if _WEIGHT_FILE.fullmatch(name) or name in ASSET_FILES]
+            ours = [name for name in there if _MODEL_FILE.fullmatch(name) or name in ASSET_FILES]
             upload.removed = [name for name in ours if name not in files]
         changes: list[CommitOperationAdd | CommitOperationDelete] = [*map(CommitOperationDelete, upload.removed)]
         changes += [CommitOperationAdd(name, path) for name, path in files.items()]

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import torch
 
-from papagan.checkpoint.locate import fetch, finished_model, is_gguf, locate
+from papagan.checkpoint.locate import finished_model, is_gguf, locate
 from papagan.errors import PapaganError
 from papagan.files import write_json
 from papagan.formats.assets import Assets, read_assets, write_assets
 from papagan.formats.importer.detect import is_foreign
-from papagan.formats.importer.foreign import read_foreign
 from papagan.formats.importer.overrides import read_overrides
+from papagan.formats.importer.read import read_foreign
 from papagan.formats.source import Source, folder_source, merged
-from papagan.model.lora import ADAPTER_CONFIG
 from papagan.text.templates import ASSISTANT_ID, USER_ID, PapaganTemplate
 from papagan.tokenizer.export import write_json_tokenizer
+from papagan_training.common import checkpoints
+from papagan_training.common.find_tokenizer import find_tokenizer
 from papagan_training.convert.from_gguf import read_gguf
 from papagan_training.convert.neox import NeoXCheckpoint, is_neox_checkpoint
 from papagan_training.convert.settings import ConvertSettings
-from papagan_training.train import checkpoints
 
 
 def open_source(path: Path, settings: ConvertSettings, scratch: Path) -> tuple[Source, torch.dtype]:
@@ -39,17 +39,17 @@ def open_source(path: Path, settings: ConvertSettings, scratch: Path) -> tuple[S
         source = read_foreign(path, read_overrides(settings.map))
     elif checkpoints.is_run(path) or checkpoints.is_checkpoint(path):
         source = checkpoints.checkpoint_source(path)
-    elif (path / ADAPTER_CONFIG).exists() and not (path / "config.json").exists():
-        raise PapaganError(f"{path} is an adapter. Merge it into its base: papagan convert BASE OUT --adapter {path}")
     else:
         source = read_foreign(path) if is_foreign(path) else folder_source(locate(path))
     dtype = next(source.weights())[1].dtype
     if settings.adapter:
-        source = merged(source, settings.adapter)
-    if settings.adapter and any((settings.adapter / name).exists() for name in ("tokenizer.json", "tokenizer.model")):
-        # A tuning may bring a template, and new end tokens, that its base lacks.
-        tuned = read_assets(settings.adapter)
-        source = replace(source, assets=tuned) if tuned.template else source
+        source = replace(merged(source, settings.adapter), assets=source.assets.with_adapter(settings.adapter))
+        pieces, rows = source.assets.tokenizer.vocab_size, source.config.vocab_size
+        if pieces > rows:
+            raise PapaganError(
+                f"The tokenizer of {settings.adapter} has {pieces} pieces, but the merged model {rows} rows. "
+                "Save the adapter with its resized embeddings (peft's save_embedding_layers=True)."
+            )
     if settings.chat_template:
         folder = copy_assets(source.assets, scratch / "templated")
         source = replace(source, assets=read_assets(folder, settings.chat_template))
@@ -92,8 +92,9 @@ def _neox_tokenizer(checkpoint: NeoXCheckpoint, given: str | None, folder: Path)
         given = next((str(path) for path in (*near, named) if path.is_file()), None)
         if given is None:
             raise PapaganError(f"The checkpoint's tokenizer, {named}, is not here. Give it with --tokenizer.")
-    if not (file := Path(given).expanduser()).is_file():
-        return fetch(given)
+    file = find_tokenizer(given)
+    if file.is_dir():
+        return file
     folder.mkdir()
     if file.suffix == ".model":
         shutil.copyfile(file, folder / "tokenizer.model")

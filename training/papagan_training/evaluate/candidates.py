@@ -41,7 +41,7 @@ class Candidate:
         with ExitStack() as stack:
             path = self.path
             if self.adapter:
-                from papagan.formats.source import write_folder
+                from papagan.formats.folder.writer import write_folder
 
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="papagan-eval-"))) / "model"
                 write_folder(path, checkpoint_source(self.path))

@@ -1,7 +1,7 @@
 """Home-made tensor names to ours.
 
-Besides the model's own names, a tensor may be placed as `attn.qkv` or `mlp.gate_up` (several matrices in one), or as
-`mlp.1`, `mlp.2` and so on, where its name gives only a number. A `Reading` settles those.
+Besides the model's own names, a tensor may be named `attn.qkv` or `mlp.gate_up` (several matrices in one), or as
+`mlp.1`, `mlp.2` and so on, where its name gives only a number. A `Layout` in `layouts` settles those.
 """
 
 import re
@@ -57,16 +57,17 @@ _OURS = re.compile(
 
 
 @dataclass
-class Placed:
+class Renamed:
     tensors: dict[str, StoredTensor] = field(default_factory=dict)  # LoRA's end in `.lora_a` and `.lora_b`
     keys: dict[str, str] = field(default_factory=dict)  # each one's name in the file
 
 
-def place(tensors: dict[str, StoredTensor], overrides: Overrides) -> Placed:
+def rename(tensors: dict[str, StoredTensor], overrides: Overrides) -> Renamed:
     """Every tensor gets one place and no place gets two, or the error lists those that did not."""
-    placed, unknown, unused = Placed(), [], set(overrides.tensors)
+    renamed, unknown, unused = Renamed(), [], set(overrides.tensors)
     for key, tensor in tensors.items():
-        if entry := overrides.rename(key) or overrides.rename(_plain(key)):
+        entry = overrides.rename(key) or overrides.rename(_plain(key))
+        if entry:
             pattern, name = entry
             unused.discard(pattern)
             if name is None:
@@ -75,12 +76,16 @@ def place(tensors: dict[str, StoredTensor], overrides: Overrides) -> Placed:
                 raise PapaganError(f"The map's '{name}' is no name of ours, such as blocks.*.mlp.gate.weight.")
         elif _BUFFER.search(key):
             continue
-        elif (name := _our_name(_plain(key).lower())) is None:
+        else:
+            name = _our_name(_plain(key).lower())
+        if name is None:
             unknown.append(f"{key} {list(tensor.shape)}")
             continue
-        if name in placed.keys:
-            raise PapaganError(f'Both {placed.keys[name]} and {key} read as {name}. Place them under "tensors" {HINT}.')
-        placed.tensors[name], placed.keys[name] = tensor, key
+        if name in renamed.keys:
+            raise PapaganError(
+                f'Both {renamed.keys[name]} and {key} read as {name}. Place them under "tensors" {HINT}.'
+            )
+        renamed.tensors[name], renamed.keys[name] = tensor, key
     if unused:
         raise PapaganError(f"The map's '{min(unused)}' matches no tensor. The first are: {listed(list(tensors))}.")
     if unknown:
@@ -88,7 +93,7 @@ def place(tensors: dict[str, StoredTensor], overrides: Overrides) -> Placed:
             f'These tensors have no place in a Llama-style model: {listed(unknown)}. Place them under "tensors" '
             f"{HINT}. If the architecture is another, convert it to GGUF with llama.cpp and serve that file."
         )
-    return placed
+    return renamed
 
 
 def _plain(key: str) -> str:
@@ -96,7 +101,8 @@ def _plain(key: str) -> str:
 
 
 def _our_name(key: str) -> str | None:
-    if lora := _LORA.fullmatch(key):
+    lora = _LORA.fullmatch(key)
+    if lora:
         module = lora["base"] or lora["b2"]
         kind = "lora_a" if (lora["part"] or lora["p2"]) in ("a", "down") else "lora_b"
     else:
