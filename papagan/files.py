@@ -60,9 +60,8 @@ def write_aside(target: Path, *, replace: bool = True) -> Iterator[Path]:
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
-            raise _write_error(
-                error, f"The disk has no room for {target} ({error.strerror}). Nothing was kept."
-            ) from None
+            message = f"The disk has no room for {target} ({os.strerror(error.errno)}). Nothing was kept."
+            raise _write_error(error, message) from None
         _publish(draft, target, replace)
         _sync(target.parent)
 

@@ -91,6 +91,8 @@ def test_any_float_type_loads(folder, dtype):
     [
         ({"rope_scaling": {"type": "longrope", "factor": 2}}, "RoPE scaling 'longrope'"),
         ({"auto_map": {"AutoModelForCausalLM": "own.MyModel"}, "architectures": ["MyModel"]}, "own code .MyModel"),
+        ({"rope_theta": float("nan")}, "rope_theta must be a positive number, not nan"),
+        ({"rope_scaling": {"type": "linear", "factor": "2"}}, "factor must be a positive number, not '2'"),
         ({"hidden_act": "relu"}, "hidden_act 'relu'"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"model_type": "gpt2"}, "gpt2.*GGUF"),

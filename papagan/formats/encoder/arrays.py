@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from papagan.formats.folder.arrays import check_shapes, open_weights
+from papagan.formats.folder.names import translate
 from papagan.model.encoder_config import EncoderConfig, encoder_shapes
 
 _NAMES = {
@@ -30,7 +31,11 @@ _OUTSIDE_THE_ENCODER = re.compile(r"(pooler|cls|lm_head|classifier)\.|embeddings
 def read_encoder_arrays(folder: Path, config: EncoderConfig) -> Iterator[tuple[str, np.ndarray]]:
     """Every parameter in the model's order and its stored type. All are checked before one is read."""
     shapes = encoder_shapes(config)
-    return zip(shapes, _read(folder, {_stored_name(name): shape for name, shape in shapes.items()}), strict=True)
+    return zip(
+        shapes,
+        _read(folder, {translate(name, _NAMES, "encoder.layer"): shape for name, shape in shapes.items()}),
+        strict=True,
+    )
 
 
 def read_classifier(folder: Path, config: EncoderConfig) -> list[np.ndarray]:
@@ -60,11 +65,3 @@ def _plain(key: str) -> str:
     """Without the prefix that a model with a head adds, and with today's names for a norm's parameters."""
     key = key.removeprefix("bert.").removeprefix("roberta.")
     return key.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
-
-
-def _stored_name(name: str) -> str:
-    module, kind = name.rsplit(".", 1)
-    if not module.startswith("blocks."):
-        return f"{_NAMES[module]}.{kind}"
-    _, layer, module = module.split(".", 2)
-    return f"encoder.layer.{layer}.{_NAMES[module]}.{kind}"

@@ -26,6 +26,7 @@ _SIZES = {
     "context": "max_position_embeddings",
 }
 _DEFAULT_CONTEXT = {"llama": 2048, "mistral": 131_072, "qwen2": 32_768, "qwen3": 32_768, "gpt_neox": 2048}
+_NUMBERS = {*_SIZES.values(), "rms_norm_eps", "layer_norm_eps", "rope_theta", "rotary_emb_base", "rotary_pct"}
 _ROPE_TYPES = {LinearScaling: "linear", YarnScaling: "yarn", Llama3Scaling: "llama3"}
 GELUS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_fast": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _GGUF_ROUTE = "Convert the model to GGUF with llama.cpp and serve that file."
@@ -51,6 +52,11 @@ def from_hf(raw: dict[str, Any]) -> PapaganConfig:
         raise PapaganError(f"'auto_map' names the model's own code ({own_class}), which is not run. {_GGUF_ROUTE}")
     raw = {"max_position_embeddings": _DEFAULT_CONTEXT[family]} | raw
     rope = raw.get("rope_scaling") or raw.get("rope_parameters") or {}
+    numbers = {key: value for key, value in (raw | rope).items() if key in _NUMBERS}
+    numbers |= {key: value for key, value in rope.items() if key.endswith("factor") and value is not None}
+    for key, value in numbers.items():
+        if not (isinstance(value, int | float) and 0 < value < math.inf):
+            raise PapaganError(f"{key} must be a positive number, not {value!r}.")
     values = {ours: raw[theirs] for ours, theirs in _SIZES.items()}
     values |= _neox_fields(raw, rope) if family == "gpt_neox" else _llama_fields(raw, rope)
     tied = bool(raw.get("tie_word_embeddings"))
@@ -66,8 +72,6 @@ def _scaling(raw: dict[str, Any], rope: dict[str, Any]) -> RopeScaling | None:
     context = raw["max_position_embeddings"]
     original = raw.get("original_max_position_embeddings") or rope.get("original_max_position_embeddings") or context
     factor = context / original if kind == "yarn" and rope["factor"] is None else rope["factor"]
-    if factor <= 0:
-        raise PapaganError(f"The factor of RoPE scaling must be positive, not {factor}.")
     if kind == "linear":
         return LinearScaling(factor)
     if kind == "llama3":

@@ -71,11 +71,16 @@ def listed(names: list[str]) -> str:
 def stored_name(config: PapaganConfig, name: str) -> str:
     """The file's name for our parameter `name`. GPT-NeoX stores q, k and v under one."""
     table = _NEOX if config.family == "gpt_neox" else _LLAMA
+    return translate(name, table, table["blocks"])
+
+
+def translate(name: str, modules: Mapping[str, str], blocks: str) -> str:
+    """Our parameter `name` in a format that has these names for our modules, and calls the list of layers `blocks`."""
     module, kind = name.rsplit(".", 1)
     if not module.startswith("blocks."):
-        return f"{table[module]}.{kind}"
+        return f"{modules[module]}.{kind}"
     _, layer, module = module.split(".", 2)
-    return f"{table['blocks']}.{layer}.{table[module]}.{kind}"
+    return f"{blocks}.{layer}.{modules[module]}.{kind}"
 
 
 def stored_layout(config: PapaganConfig, names: Iterable[str]) -> dict[str, list[str]]:

@@ -1,5 +1,7 @@
 """llama.cpp's names for our families and parameters."""
 
+from papagan.formats.folder.names import translate
+
 ARCHITECTURES = {"llama": "llama", "mistral": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "gpt_neox": "gptneox"}
 _NAMES = {
     "embed": "token_embd",
@@ -21,8 +23,4 @@ _NAMES = {
 
 
 def gguf_name(name: str) -> str:
-    module, kind = name.rsplit(".", 1)
-    if not module.startswith("blocks."):
-        return f"{_NAMES[module]}.{kind}"
-    _, layer, module = module.split(".", 2)
-    return f"blk.{layer}.{_NAMES[module]}.{kind}"
+    return translate(name, _NAMES, "blk")

@@ -111,7 +111,7 @@ class Repository:
 
         class Bar(tqdm):
             def __init__(self, **settings: Any) -> None:
-                super().__init__(**settings | {"leave": False})
+                super().__init__(**settings | {"desc": file, "leave": False})
                 self.done, self.size = settings.get("initial", 0), settings.get("total")
                 if (self.size or 0) >= _WORTH_A_LINE:
                     with self.external_write_mode():
