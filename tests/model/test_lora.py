@@ -8,18 +8,10 @@ from transformers import AutoModelForCausalLM
 
 from papagan.checkpoint.folder import load_model
 from papagan.errors import PapaganError
+from papagan.formats.adapter import Adapter, LowRank, Rows, read_adapter, write_adapter
+from papagan.formats.folder.tensor_files import to_array
 from papagan.model.config import PRESETS
-from papagan.model.lora import (
-    Adapter,
-    LoRALinear,
-    LowRank,
-    Rows,
-    apply_lora,
-    merge_adapter,
-    merge_lora,
-    read_adapter,
-    write_adapter,
-)
+from papagan.model.lora import LoRALinear, apply_lora, merge_adapter, merge_lora
 from papagan.model.transformer import Papagan
 from tests import tiny
 
@@ -81,10 +73,10 @@ def test_a_16_bit_weight_is_summed_in_float32_and_rounded_once():
 def test_peft_reads_what_we_write(bases, tmp_path, name, targets):
     model = disturb(apply_lora(load_model(bases[name]), r=4, alpha=6, targets=targets))
     layers = {path: layer for path, layer in model.named_modules() if isinstance(layer, LoRALinear)}
-    adapter = Adapter({path: LowRank(layer.lora_A, layer.lora_B, layer.scale) for path, layer in layers.items()})
+    adapter = Adapter({path: LowRank(to_array(x.lora_A), to_array(x.lora_B), x.scale) for path, x in layers.items()})
     for table in ["embed"] if model.head is None else ["embed", "head"]:
-        adapter.rows[table] = Rows([2, 17, 18], torch.randn(3, 64))
-        model.get_submodule(table).weight.data[[2, 17, 18]] = adapter.rows[table].values
+        adapter.rows[table] = Rows([2, 17, 18], torch.randn(3, 64).numpy())
+        model.get_submodule(table).weight.data[[2, 17, 18]] = torch.from_numpy(adapter.rows[table].values)
     write_adapter(tmp_path, model.config, adapter, str(bases[name]))
     theirs = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(bases[name]), tmp_path)
     torch.testing.assert_close(theirs(IDS).logits, logits(model), atol=2e-4, rtol=0)
