@@ -84,6 +84,13 @@ def prose_and_plants(data: Path, lang: str) -> None:
         show(f"{lang}: foreign texts of {size} sentence(s) removed as such", count["language"], count.total())
 
 
+def laws(data: Path) -> None:
+    """Each law is its own source, so that one which is split counts as kept only if all its pieces are."""
+    long = [text for text in texts(data / "tr-text/laws.jsonl.xz") if len(text) > 2000]
+    counts = outcomes((str(number), text) for number, text in enumerate(long)).values()
+    show("tr: laws kept whole", sum(count["kept"] == count.total() for count in counts), len(counts))
+
+
 def abuse(data: Path) -> None:
     """The word lists were tuned on the first 1,000 tweets and on the Korean training sample."""
     tweets = list(read_rows(data / "toxicity/tr-offenseval-train-sample.tsv", header=["id", "text", "label"]))[1000:]
@@ -126,5 +133,6 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     for language in PROSE:
         prose_and_plants(Path(sys.argv[1]), language)
+    laws(Path(sys.argv[1]))
     abuse(Path(sys.argv[1]))
     test_items(Path(sys.argv[1]))
