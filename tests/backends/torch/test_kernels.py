@@ -9,6 +9,7 @@ import torch
 
 from papagan.backends.torch.cuda import accelerate, graph_runner
 from papagan.backends.torch.projection import Norm, Projection
+from papagan.engine.backend import Span
 from papagan.errors import KernelsFailed
 from tests.backends.torch.shapes import (
     DEVICE,
@@ -70,6 +71,17 @@ def test_prompts_of_several_tiles_and_slots_share_one_launch(monkeypatch):
     for step in [(0, 0, 3), (1, 0, 9)], [(1, 9, 18), (0, 3, 70)], [(0, 70, 71)]:
         assert error(run(runner, step), rows(expected, step)) < 0.02
     assert grids == [(1, 2), (3, 2)]  # (tiles, heads)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_graph_has_programs_for_every_tile_of_any_step(dtype):
+    cache = plain_runner(LLAMA, dtype).cache
+    for length in range(1, 100):
+        spans = [Span(0, 0, range(length))] * (256 // length)
+        tokens = length * len(spans)
+        plan, tiles = attention.make_plan(cache, spans, tokens)
+        assert tiles <= attention.most_tiles(tokens)
+        assert plan[:, attention.TILE_ROWS.value].sum() + (plan[:, attention.KEYS.value] > 0).sum() == tokens
 
 
 def test_graphs_follow_the_adapters_of_each_step():

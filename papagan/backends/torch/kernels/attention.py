@@ -38,7 +38,8 @@ def _tile(cache: Cache) -> tuple[int, int]:
 
 
 def most_tiles(tokens: int) -> int:
-    return tokens // (SHORT_SPAN + 1)
+    """A prompt has more than `SHORT_SPAN` tokens, and a whole tile at least twice as many."""
+    return tokens // SHORT_SPAN
 
 
 def make_plan(cache: Cache, spans: Sequence[Span], rows: int) -> tuple[NDArray[np.int32], int]:
