@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from papagan.api import Model
 from papagan.checkpoint.locate import locate
 from papagan.errors import PapaganError, RequestError
+from papagan.formats.assets import Assets
 from papagan.formats.encoder.config import is_encoder
 from papagan.options import Options
 from papagan_server.settings import ModelSource, Settings
@@ -52,6 +53,11 @@ class Served:
     @property
     def adapter(self) -> str | None:
         return self.name if self.parent else None
+
+    @property
+    def assets(self) -> Assets:
+        """Of a language model. An adapter can have its own template and defaults."""
+        return self.model.assets_for(self.adapter)
 
 
 @dataclass(frozen=True)
@@ -142,7 +148,8 @@ class Catalog:
             firsts[source.names[0]] = Served(source.names[0], _kind(model), model)
         served = dict(firsts)
         for name, adapters in self._adapters([not isinstance(model, Model) for model in models]).items():
-            served |= {adapter: replace(firsts[name], name=adapter, parent=name) for adapter in adapters}
+            base = firsts[name].model
+            served |= {adapter: Served(adapter, _kind(base, adapter), base, parent=name) for adapter in adapters}
         for source in sources:
             first = firsts[source.names[0]]
             for alias in source.names[1:]:
@@ -185,7 +192,7 @@ def _load_encoder(path: Path, options: Options) -> "Encoder":
     return Encoder(path, options, process=True)
 
 
-def _kind(model: "Model | Encoder") -> Kind:
+def _kind(model: "Model | Encoder", adapter: str | None = None) -> Kind:
     if not isinstance(model, Model):
         return model.kind
-    return "base" if model.assets.template is None else "chat"
+    return "base" if model.assets_for(adapter).template is None else "chat"

@@ -114,6 +114,7 @@ def test_the_command_serves_a_run_an_adapter_and_an_encoder_and_reloads_its_keys
     base = LlamaForCausalLM.from_pretrained(tiny_model, dtype=torch.float32)
     tuned = get_peft_model(base, LoraConfig(target_modules=["q_proj", "up_proj"], init_lora_weights=False))
     tuned.save_pretrained(tmp_path / "adapter")
+    (tmp_path / "adapter" / "generation_config.json").write_text('{"top_k": 7}', encoding="utf-8")
     ids = [1, *range(300, 340)]
     with torch.no_grad():
         expected = tuned(torch.tensor([ids])).logits[0, :-1].log_softmax(-1)[range(40), ids[1:]].tolist()
@@ -135,6 +136,7 @@ def test_the_command_serves_a_run_an_adapter_and_an_encoder_and_reloads_its_keys
         assert api.ask(COMPLETIONS, model="tuned", prompt=ids)["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
         scored = api.ask(COMPLETIONS, model="tuned", prompt=ids, echo=True, logprobs=0, max_tokens=0)
         assert scored["choices"][0]["logprobs"]["token_logprobs"][1:] == pytest.approx(expected, abs=1e-3)
+        assert [api.get(f"/v1/models/{name}").json()["defaults"]["top_k"] for name in ("faq", "tuned")] == [40, 7]
         assert len(api.ask(EMBEDDINGS, input="su")["data"][0]["embedding"]) == embedder.dimensions
         api.process.terminate()
         assert api.process.wait(30) == 0

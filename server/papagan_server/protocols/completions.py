@@ -108,7 +108,7 @@ class CompletionReply(ChoicesReply[CompletionBody]):
                 placer = Placer(self.tokenizer, continues=False)
                 self._scores[choice] += map(placer.place, (first, *event.generated.prompt_scores))
         # lm-eval drops the last entry as the generated token, so an end token must keep its place.
-        self._scores[choice] += self._placers[choice].release(event.generated, self.served.model.assets.end_ids)
+        self._scores[choice] += self._placers[choice].release(event.generated, self.served.assets.end_ids)
 
     def whole_choice(self, choice: int) -> dict[str, Any]:
         return self._choice(choice, self.generation.answers[choice].text) | self.ending(choice)

@@ -80,5 +80,5 @@ def _card(served: Served, created: int) -> dict[str, Any]:
         "parameters": model.info.parameters,
         "weight_bytes": model.info.weight_bytes,
         "demonstration": model.path == MINI,
-        "defaults": {field: getattr(model.assets.defaults, field) for field in DEFAULT_FIELDS},
+        "defaults": {field: getattr(served.assets.defaults, field) for field in DEFAULT_FIELDS},
     }

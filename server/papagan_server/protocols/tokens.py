@@ -85,11 +85,11 @@ async def detokenize(request: Request) -> Response:
 @router.get("/tokenizer_info")
 async def tokenizer_info(request: Request) -> Response:
     """The special tokens and the chat template, of the model that `?model=` names or of the first."""
-    model = service_of(request).find(request.query_params.get("model", ""), "text").model
-    tokenizer, template = model.tokenizer, model.assets.template
-    info: dict[str, Any] = {"vocab_size": tokenizer.vocab_size, "model_max_length": model.info.context}
+    served = service_of(request).find(request.query_params.get("model", ""), "text")
+    tokenizer, template = served.model.tokenizer, served.assets.template
+    info: dict[str, Any] = {"vocab_size": tokenizer.vocab_size, "model_max_length": served.model.info.context}
     for name, token in (("bos_token", tokenizer.bos_id), ("eos_token", tokenizer.eos_id)):
         info |= {name: None if token is None else tokenizer.pieces[token], f"{name}_id": token}
-    control = sorted({*tokenizer.control.values(), *model.assets.end_ids})
+    control = sorted({*tokenizer.control.values(), *served.assets.end_ids})
     info |= {"add_bos_token": tokenizer.add_bos, "chat_template": template.source if template else None}
     return JSONResponse(info | {"control_tokens": [token_text(tokenizer, token) for token in control]})
