@@ -61,7 +61,7 @@ class ContentBlock(Part):
         return Message(role, part_text(self, place))
 
 
-_Blocks = Annotated[list[ContentBlock], Field(min_length=1, max_length=limits.PARTS, fail_fast=True)]
+_Blocks = Annotated[list[ContentBlock], Field(max_length=limits.PARTS, fail_fast=True)]
 
 
 class AnthropicMessage(Fields):
@@ -110,7 +110,8 @@ class MessagesBody(ConversationBody):
         if self.metadata.user_id:
             self.user = [self.user, self.metadata.user_id]
         self.stop = self.stop + self.stop_sequences
-        if self.messages[-1].role == "assistant":  # the client has begun the answer
+        last = self.messages[-1]
+        if last.role == "assistant" and last.content and last.content[-1].type == "text":  # a begun answer
             self.continue_final_message = True
         if self.thinking is not None:
             self.enable_thinking = self.thinking.type != "disabled"
@@ -126,6 +127,8 @@ class MessagesBody(ConversationBody):
         for n, turn in enumerate(self.messages):
             blocks = enumerate(turn.content)
             messages += join_parts([block.neutral(turn.role, f"messages[{n}].content[{k}]") for k, block in blocks])
+        if not messages:
+            raise missing("messages[0].content")
         return self.chat_request(
             messages,
             self.output_config.effort,
