@@ -184,5 +184,5 @@ def _read_entry(path: Path, name: str, entry: Any) -> tuple[str, Grant]:
         if field not in _LIMITS:
             raise PapaganError(f"{path}: '{name}' has '{field}', but takes only key, {' and '.join(_LIMITS)}.")
         if type(value) is not int or value < 1:
-            raise PapaganError(f"{path}: {field} of '{name}' must be a whole number above 0.")
+            raise PapaganError(f"{path}: {field} of '{name}' must be a whole number above 0, with no quotes.")
     return checked_key(key, f"{path}: the key of '{name}'"), Grant(name, **limits)
