@@ -64,5 +64,10 @@ def tuned_run(tmp_path_factory, tiny_tokenizer):
     pretrain(root / "shards", root / "pretrain", PretrainSettings(model=shape, context=64, batch_tokens=128, steps=2))
     rows = "".join(f"{text},Evet.\n" for text in tiny.sentences(8))
     (root / "sorular.csv").write_text(f"soru,cevap\n{rows}", encoding="utf-8")
-    sft(str(root / "pretrain" / "model"), [str(root / "sorular.csv")], root / "sft", SftSettings(epochs=2))
+    sft(
+        str(root / "pretrain" / "model"),
+        [str(root / "sorular.csv")],
+        root / "sft",
+        SftSettings(epochs=2, keep_skills=0, compare=False),
+    )
     return root / "sft"

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import threading
 from dataclasses import asdict
@@ -17,6 +18,8 @@ from papagan.formats.gguf.writer import write_gguf
 from papagan_training.convert.push import PushSettings, push
 from papagan_training.evaluate.run import evaluate
 from papagan_training.evaluate.settings import EvalSettings
+from papagan_training.train.dpo import dpo
+from papagan_training.train.settings import DpoSettings
 from tests import tiny
 from tests.convert import homemade
 from tests.convert.hub import TOKEN, Hub
@@ -123,6 +126,15 @@ def test_the_card_tells_both_runs_and_the_scores(tmp_path, tuned_run):
     assert str(tuned_run.parent) not in card.content
     with pytest.raises(PapaganError, match="holds no scores of"):
         push(tuned_run.parent / "pretrain", "me/base", settings)
+
+
+def test_the_card_of_a_model_tuned_on_preferences(tmp_path, tuned_run):
+    rows = [{"prompt": text, "chosen": "Evet.", "rejected": "Hayır."} for text in tiny.sentences(4)]
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
+    dpo(str(tuned_run / "model"), [str(tmp_path / "pairs.jsonl")], tmp_path / "dpo", DpoSettings(epochs=1))
+    card = push(tmp_path / "dpo", "me/model", PushSettings(dry_run=True)).card
+    assert re.findall("### (.+)", card) == ["Pretraining", "Tuning on conversations", "Tuning on preferences"]
+    assert "| DPO's beta | 0.1 |" in card and "| pairs.jsonl | 4 |" in card
 
 
 def test_the_published_model_by_its_alias(hub, tmp_path, default_tokenizer, trained):

@@ -108,9 +108,9 @@ def _training(run: dict[str, Any]) -> Iterator[str]:
     facts = {"Started from": run["base"] or "random weights"}
     if run["kind"] != "pretrain":
         lora = settings["lora"]
-        method = f"LoRA of rank {lora['rank']} on {', '.join(lora['targets'])}"
+        method = f"LoRA of rank {lora['rank']} on {', '.join(used.get('lora.targets') or lora['targets'] or ())}"
         facts |= {
-            "Method": "all weights" if settings["full"] else method,
+            "Method": "all weights" if settings.get("full") else method,
             "Conversations a step": used.get("batch_size"),
             "DPO's beta": settings.get("beta"),
         }
