@@ -50,6 +50,16 @@ def tiny_neox(tmp_path_factory, tiny_tokenizer):
     return tiny.write_model(tmp_path_factory.mktemp("models") / "neox", tiny_tokenizer, tiny.NEOX, chat=False)
 
 
+@pytest.fixture(scope="session")
+def tiny_gguf(tiny_model, tmp_path_factory):
+    pytest.importorskip("llama_cpp", reason="needs the gguf extra")
+    from papagan.formats.gguf.writer import write_gguf
+
+    path = tmp_path_factory.mktemp("gguf") / "tiny.gguf"
+    write_gguf(tiny_model, path, "F32")
+    return path
+
+
 def _from_hub(name):
     from papagan.checkpoint.locate import locate
     from papagan.errors import PapaganError

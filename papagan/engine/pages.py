@@ -34,8 +34,9 @@ class PageTable:
         if shared + max(0, pages_for(end) - count) > self.free:
             return False
         if shared:
-            self._holders[old := int(row[first])] -= 1
-            row[first] = new = self._take()
+            old, new = int(row[first]), self._take()
+            self._holders[old] -= 1
+            row[first] = new
             self.copies.append((old, new))
         for index in range(count, pages_for(end)):
             row[index] = self._take()

@@ -26,16 +26,6 @@ TEXTS = np.random.default_rng(0).integers(20, tiny.VOCAB, (3, 60)).tolist()
 
 
 @pytest.fixture(scope="module")
-def tiny_gguf(tiny_model, tmp_path_factory):
-    pytest.importorskip("llama_cpp", reason="needs the gguf extra")
-    from papagan.formats.gguf.writer import write_gguf
-
-    path = tmp_path_factory.mktemp("gguf") / "tiny.gguf"
-    write_gguf(tiny_model, path, "F32")
-    return path
-
-
-@pytest.fixture(scope="module")
 def reference(tiny_model):
     model = hf.AutoModelForCausalLM.from_pretrained(tiny_model).requires_grad_(False)
     return lambda tokens: model(torch.tensor([tokens])).logits[0]

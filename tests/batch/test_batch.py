@@ -8,7 +8,6 @@ import pytest
 import typer
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
-from tests.encoders.tiny import write_embedder
 from typer.testing import CliRunner
 
 import papagan
@@ -16,6 +15,7 @@ from papagan import api
 from papagan.errors import PapaganError
 from papagan_training.batch import cli
 from papagan_training.batch.journal import Journal
+from tests.encoders.tiny import write_embedder
 
 QUESTIONS = ["bugün hava", "deniz {il} kitap", "Ankara, İzmir\nokul"]
 GREEDY = ("--temperature", "0", "--max-tokens", "5")

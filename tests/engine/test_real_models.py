@@ -1,4 +1,4 @@
-"""Real weights through the engine, on both back ends, against transformers."""
+"""Real weights through the engine, on the back ends, against transformers."""
 
 import pytest
 import torch
@@ -10,15 +10,6 @@ from papagan.errors import PapaganError, RequestError
 from papagan.sampling import Sampling
 
 PROMPTS = ["The capital of France is", "Once upon a time, in a small town by the sea, there lived a", "İstanbul 🦜"]
-
-
-@pytest.fixture(scope="module")
-def tiny_gguf(tiny_model, tmp_path_factory):
-    pytest.importorskip("llama_cpp", reason="needs the gguf extra")
-    from papagan.formats.gguf.writer import write_gguf
-
-    write_gguf(tiny_model, path := tmp_path_factory.mktemp("gguf") / "tiny.gguf", "F32")
-    return path
 
 
 @pytest.mark.parametrize("name", ["smollm", "pythia"])
@@ -92,7 +83,8 @@ def test_a_bad_request_is_refused_and_the_next_served(tiny_model, bad, message):
 
 @pytest.mark.parametrize("share", [0.01, 0.9])
 def test_a_cut_off_gguf_is_named(tiny_gguf, tmp_path, share):
-    (cut := tmp_path / "cut.gguf").write_bytes(tiny_gguf.read_bytes()[: int(tiny_gguf.stat().st_size * share)])
+    cut = tmp_path / "cut.gguf"
+    cut.write_bytes(tiny_gguf.read_bytes()[: int(tiny_gguf.stat().st_size * share)])
     with pytest.raises(PapaganError, match=r"cut\.gguf"):
         papagan.load(cut)
 

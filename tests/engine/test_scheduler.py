@@ -64,7 +64,8 @@ def test_any_mix_of_requests_under_any_pressure(schedule, seed):
             for event in scheduler.step():
                 results[event.id].add(event)
         if rng.random() < 0.15:
-            cancelled.add(victim := rng.randint(0, number))
+            victim = rng.randint(0, number)
+            cancelled.add(victim)
             scheduler.cancel(victim)
     drain(scheduler, results=results)
 
@@ -151,7 +152,8 @@ def test_a_cancelled_request_never_starts(schedule):
 
 
 def test_what_a_failed_step_touched_is_not_reused(schedule):
-    scheduler, request = schedule(backend := FakeBackend()), Request(list(range(100, 120)), GREEDY, 5, ignore_eos=True)
+    backend = FakeBackend()
+    scheduler, request = schedule(backend), Request(list(range(100, 120)), GREEDY, 5, ignore_eos=True)
     scheduler.add({9: request})
     scheduler.step()
     backend.failures = 1
