@@ -69,6 +69,7 @@ class NativeBackend:
         slots, step_tokens = 2 * options.max_sequences + 8, max(_STEP_TOKENS, options.max_sequences)
         self.pages = PageTable(slots, pages, context)
         self._cache = Cache(pages, config.layers, config.n_kv_heads, config.head_dim, item)
+        self._touched = 0  # bytes of the cache
         self._batch = Batch(step_tokens, self.pages.table, config.heads, len(options.adapters))
         self._sampler = Sampler(Rows(step_tokens, len(options.adapters)), vocabulary)
         self._chosen = np.zeros(step_tokens, np.int32)
@@ -133,6 +134,10 @@ class NativeBackend:
         del self._graph, self._draft_graph, self._weights, self._cache, self._batch
 
     def _run(self, graph: Graph, spans: Sequence[Span], picks: Sequence[Pick]) -> Picked:
+        # Freed pages are used again first, so those in use reach about this far.
+        fresh = (self.pages.total - self.pages.free) * self._cache.pages.strides[0] - self._touched
+        if fresh > 0:
+            self._touched += self._threads.touch(self._cache.pages.reshape(-1)[self._touched :], fresh)
         for source, target in self.pages.copies:
             self._cache.pages[target] = self._cache.pages[source]
         self.pages.copies.clear()

@@ -81,6 +81,15 @@ class Threads:
             self._wake()
         self._lead(*self._addresses)
 
+    def touch(self, memory: NDArray[np.uint8], size: int) -> int:
+        """Have the system map at least the first `size` bytes, each thread some pages. Returns how many it did."""
+        pages = -(-size // HUGE_PAGE)
+        pages = min(pages + -pages % self.count, len(memory) // HUGE_PAGE)
+        program = Program(self.library)
+        program.add("packing.touch", memory, pages)
+        self.run(program)
+        return min(len(memory), max(size, pages * HUGE_PAGE))
+
     def close(self) -> None:
         self._closed = True
         self._wake()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from papagan.backends.native.kernels.layouts import LAYOUTS, Layout
-from papagan.backends.native.records import CHUNK, HUGE_PAGE, PACK, PANEL, QUANTISE, Rounding
+from papagan.backends.native.records import CHUNK, PACK, PANEL, QUANTISE, Rounding
 from papagan.backends.native.threads import Program, Threads, allocate
 
 _SLAB = 2**27  # small matrices share huge pages
@@ -102,11 +102,7 @@ class Packer:
         if size > len(self._free):
             self._free = self._untouched = allocate(max(size, _SLAB))
         taken, self._free = self._free[:size], self._free[size:]
-        if len(self._untouched) > len(self._free):
-            pages = -(-(len(self._untouched) - len(self._free)) // HUGE_PAGE)
-            pages += -pages % self._threads.count  # as many for each thread
-            program = Program(self._library)
-            program.add("packing.touch", self._untouched, min(pages, len(self._untouched) // HUGE_PAGE))
-            self._threads.run(program)
-            self._untouched = self._untouched[pages * HUGE_PAGE :]
+        fresh = len(self._untouched) - len(self._free)
+        if fresh > 0:
+            self._untouched = self._untouched[self._threads.touch(self._untouched, fresh) :]
         return taken

@@ -1,6 +1,6 @@
 """From a file's rows to panels; see `kernels.layouts`."""
 
-from papagan.backends.native.ops.machine import entry, helper, record_of, shorts, words
+from papagan.backends.native.ops.machine import atomic_add, entry, helper, record_of, shorts, words
 from papagan.backends.native.records import HUGE_PAGE, PACK, PANEL
 
 _pack = record_of(PACK)
@@ -19,7 +19,7 @@ def _by_byte(bits: int) -> int:
 def touch(address: int, first: int, last: int, scratch: int) -> None:
     """An item is a huge page of fresh memory. Threads that first met on one page would each wait for a copy of it."""
     for page in range(first, last):
-        words(address + page * HUGE_PAGE)[0] = 0
+        atomic_add(address + page * HUGE_PAGE, 0)
 
 
 @entry
