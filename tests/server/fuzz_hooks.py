@@ -20,6 +20,6 @@ def before_call(context, case, kwargs):
     if zlib.crc32(ascii(body).encode()) % 2:
         text = ascii(case.body)[:20]
         body = {name: value for name, value in body.items() if name in KEPT} | {"max_tokens": 2}
-        body |= {"input": text, "query": text, "documents": [text], "messages": [{"role": "user", "content": text}]}
-        body |= {"prompt": text} if case.path == "/v1/completions" else {}
+        own = {"/v1/completions": {"prompt": text}, "/v1/rerank": {"query": text, "documents": [text]}}
+        body |= own.get(case.path, {"input": text, "messages": [{"role": "user", "content": text}]})
     case.body = body
