@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ _LOOK_AHEAD = 0.0015
 BUDGET = 5.0  # for all the choices of a request together
 _BUDGET_PER_TOKEN = 0.005
 
-_LONGEST_TOKEN = 32  # bytes; a mask with more tokens than this is taken to leave a choice
+_LONGEST_TOKEN = 32  # bytes
 
 
 Mask = NDArray[np.uint32]
@@ -90,7 +91,7 @@ class Grammar:
         masks: list[Mask] = []
         guesses: Guesses = []
         while not matcher.is_stopped():
-            mask, forced = self._narrowed(matcher.compute_bitmask())
+            mask, forced = self._mask(matcher)
             masks.append(mask)
             if suggested is None or len(guesses) == LONGEST_DRAFT or time.thread_time() - started > _LOOK_AHEAD:
                 break
@@ -114,25 +115,54 @@ class Grammar:
             raise RequestError(f"The {name} takes too long to follow. Simplify it.", "constraint")
         return Outlook(masks, guesses[: max(0, len(masks) - 1)])
 
-    def _narrowed(self, bits: bytes) -> tuple[Mask, int | None]:
-        """Where all the allowed tokens begin the same text, only the longest stays, so fixed text takes few steps.
-
-        Gives the mask, and the token if only one is left.
-        """
-        allowed = np.frombuffer(bits, np.uint32).copy()
-        if not 0 < np.count_nonzero(allowed) <= _LONGEST_TOKEN:
-            return allowed, None
-        token_bytes = self._tokenizer.token_bytes
-        words = np.flatnonzero(allowed)
-        places = np.flatnonzero(np.unpackbits(allowed[words].view(np.uint8), bitorder="little"))
-        tokens = (words[places // 32] * 32 + places % 32).tolist()
+    def _mask(self, matcher: LLMatcher) -> tuple[Mask, int | None]:
+        """With the token, if only one is left: fixed text keeps its longest token alone, so that it takes few steps."""
+        mask = np.frombuffer(matcher.compute_bitmask(), np.uint32).copy()
+        tokens, token_bytes = _few_tokens(mask), self._tokenizer.token_bytes
+        if not tokens or not all(token_bytes[token] for token in tokens):
+            return mask, None
         # Among equals the highest id wins: a byte's fallback token comes before the piece that spells it.
         longest = max(reversed(tokens), key=lambda token: len(token_bytes[token]))
-        if not all(token_bytes[token] and token_bytes[longest].startswith(token_bytes[token]) for token in tokens):
-            return allowed, None
-        allowed[:] = 0
-        allowed[longest // 32] = 1 << longest % 32
-        return allowed, longest
+        text = token_bytes[longest]
+        if not all(text.startswith(token_bytes[token]) for token in tokens):
+            return mask, None
+        if len(tokens) > 1 and not self._is_fixed(matcher, text):
+            return mask, None
+        mask[:] = 0
+        mask[longest // 32] = 1 << longest % 32
+        return mask, longest
+
+    def _is_fixed(self, matcher: LLMatcher, text: bytes) -> bool:
+        """Whether nothing branches off inside `text`. Before a number, " " and " -" may be all that is allowed."""
+        token_bytes, byte_tokens = self._tokenizer.token_bytes, _byte_tokens(self._tokenizer)
+        taken, fixed = 0, True
+        while fixed and taken + 1 < len(text):
+            if text[taken] not in byte_tokens:
+                fixed = False
+                break
+            matcher.consume_token(byte_tokens[text[taken]])
+            taken += 1
+            following = _few_tokens(np.frombuffer(matcher.compute_bitmask(), np.uint32))
+            fixed = {token_bytes[token][:1] for token in following} == {text[taken : taken + 1]}
+        if taken:
+            matcher.rollback(taken)
+        return fixed
+
+
+def _few_tokens(mask: Mask) -> list[int]:
+    """The allowed tokens, or none if they are too many to be the beginnings of one text."""
+    words = mask.nonzero()[0]
+    if len(words) > _LONGEST_TOKEN:
+        return []
+    tokens = []
+    for word, bits in zip(words.tolist(), mask[words].tolist(), strict=True):
+        tokens += [32 * word + bit for bit in range(bits.bit_length()) if bits >> bit & 1]
+    return tokens
+
+
+@lru_cache(maxsize=16)
+def _byte_tokens(tokenizer: Tokenizer) -> dict[int, int]:
+    return {data[0]: token for token, data in enumerate(tokenizer.token_bytes) if len(data) == 1}
 
 
 class Matcher:

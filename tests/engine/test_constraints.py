@@ -9,8 +9,11 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 import jsonschema
+import numpy as np
 import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import papagan
 from papagan.engine import masks
@@ -19,6 +22,7 @@ from papagan.engine.constraint import Constraint
 from papagan.engine.request import Request, Result
 from papagan.errors import RequestError
 from papagan.sampling import Sampling
+from papagan.tokenizer import load_tokenizer
 from tests import tiny
 from tests.engine.fake import FakeBackend, drain
 
@@ -62,6 +66,46 @@ def test_each_kind_of_constraint(tmp_path, dummy_prefix):
         assert {*texts(model, 24, choices=labels)} <= {*labels}
         for grammar in ('start: "(" D ")"\nD: /[0-9]/', 'root ::= "(" digit ")"\ndigit ::= [0-9]'):
             assert all(re.fullmatch(r"\(\d\)", text) for text in texts(model, grammar=grammar))
+
+
+def reachable(tokenizer, constraint):
+    """Every text that the masks let a model write."""
+    threads = masks.MaskThreads()
+    grammar = masks.Grammar(constraint, tokenizer, frozenset({2}), threads)
+    grammar.users = 1
+    grammar.compile()
+    found, seen, open_paths = set(), set(), [(b"", *grammar.start)]
+    while open_paths:
+        text, matcher, outlook = open_paths.pop()
+        allowed = (
+            np.unpackbits(outlook.masks[0].view(np.uint8), bitorder="little").nonzero()[0] if outlook.masks else [2]
+        )
+        for token in map(int, allowed):
+            longer = text + tokenizer.token_bytes[token]
+            if token == 2:
+                found.add(text.decode())
+            elif longer not in seen:
+                seen.add(longer)
+                copy = matcher.deep_copy()
+                open_paths.append((longer, copy, grammar.outlook(copy, [token], [])))
+    return found
+
+
+def test_no_number_is_lost_to_a_token_that_ends_in_a_minus(smollm):
+    schema = {"type": "array", "items": {"type": "integer", "minimum": -1, "maximum": 1}, "minItems": 2, "maxItems": 2}
+    expected = {(first, second) for first in (-1, 0, 1) for second in (-1, 0, 1)}
+    assert {tuple(json.loads(text)) for text in reachable(load_tokenizer(smollm), Constraint.json(schema))} == expected
+
+
+@given(
+    st.sets(
+        st.lists(st.sampled_from([" ", "bu", "gün", "bugün", " hava", "ha", "x"]), min_size=1, max_size=4).map("".join),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_every_label_can_be_written(model, labels):
+    assert reachable(model.tokenizer, Constraint.choice(sorted(labels))) == labels
 
 
 class Cat(pydantic.BaseModel):
