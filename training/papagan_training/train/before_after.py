@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,18 +44,21 @@ class BeforeAfter:
         self._start, self._assets, self._keep, self._max_length = start, assets, keep, max_length
         general = read_yaml(Path(__file__).with_name("general.yaml"))
         taught = {fold(lesson.conversation.question) for lesson in lessons} if keep else set()
-        kept = [text for text in general["kept"] if keep and fold(text) not in taught]
-        self._to_keep: list[_Question] = []
-        for n, text in enumerate(kept):
-            # Where the rows have system text, users will ask general questions under it too.
-            first = lessons[n % len(lessons)].conversation.messages[0]
-            self._to_keep += self._general(text, "", [first] if n % 2 and first.role == "system" else [])
-        self._kept = [answer_example(each.prompt, [0] * each.max_tokens) for each in self._to_keep]  # sizes, so far
+        self._to_keep: dict[str, list[_Question]] = {language: [] for language in general}
+        self._checks: dict[str, list[_Question]] = {language: [] for language in general}
+        for language, prompts in general.items():
+            for text, word in prompts["checks"].items():
+                self._checks[language] += self._general(text, word)
+            for n, text in enumerate(text for text in prompts["kept"] if keep and fold(text) not in taught):
+                # Where the rows have system text, users will ask general questions under it too.
+                first = lessons[n % len(lessons)].conversation.messages[0]
+                self._to_keep[language] += self._general(text, "", [first] if n % 2 and first.role == "system" else [])
+        # Until the model has been asked, these only give the plan their sizes.
+        self._kept = [answer_example(each.prompt, [0] * each.max_tokens) for each in chain(*self._to_keep.values())]
         self._questions: dict[str, list[_Question]] = {}
         if compare:
             rows = [self._row(lessons[row]) for row in sorted(shuffled(len(lessons), 0, 0)[:_ASKED_ROWS])]
-            checks = [question for text, word in general["checks"].items() for question in self._general(text, word)]
-            self._questions = {"rows": rows, "general": checks}
+            self._questions = {"rows": rows, "general": list(chain(*self._checks.values()))}
 
     def _general(self, text: str, expected: str, system: Sequence[Message] = ()) -> Iterator[_Question]:
         """The question, unless the template refuses it or it does not fit."""
@@ -84,17 +88,28 @@ class BeforeAfter:
 
     def ask_before(self, run: Path, world: World) -> None:
         """The answers are stored, so that every process and a resumed run train on the same ones."""
-        if not (self._to_keep or self._questions):
+        if not (self._kept or self._questions):
             return
-        asked = digest([self._to_keep, self._questions])
+        path, asked = run / BEFORE, digest([self._to_keep, self._questions])
         with world.together():
-            if world.first and not ((run / BEFORE).exists() and read_json(run / BEFORE).get("asked") == asked):
+            if world.first and not (path.exists() and read_json(path).get("asked") == asked):
                 logger.info("Asking the model before it is tuned.")
                 with _serve(self._start, world) as model:
-                    kept = _answers(model, self._to_keep, temperature=0)
-                    write_json(run / BEFORE, {"asked": asked, "kept": kept, **self._ask(model)})
-        answers = zip(self._to_keep, read_json(run / BEFORE)["kept"], strict=True)
-        self._kept = [answer_example(question.prompt, answer) for question, answer in answers if answer]
+                    write_json(path, {"asked": asked, "kept": self._own_answers(model), **self._ask(model)})
+        self._kept = [answer_example(prompt, answer) for prompt, answer in read_json(path)["kept"] if answer]
+
+    def _own_answers(self, model: Model) -> list[tuple[list[int], list[int]]]:
+        """In the languages in which the model knows something, or else in all.
+
+        In a language that it lacks it rambles, and keeping that would teach it to ramble on reworded questions too.
+        """
+        known = [language for language, checks in self._checks.items() if self._keep and self._knows(model, checks)]
+        questions = [question for language in known or self._to_keep for question in self._to_keep[language]]
+        return list(zip((each.prompt for each in questions), _answers(model, questions, temperature=0), strict=True))
+
+    def _knows(self, model: Model, checks: Sequence[_Question]) -> bool:
+        answers = map(self._text, _answers(model, checks, temperature=0))
+        return 2 * sum(map(_mentions, answers, (each.expected for each in checks))) >= max(1, len(checks))
 
     def _ask(self, model: Model) -> dict[str, list[str]]:
         """Rows with the model's own sampling. General questions greedily, so that only the weights differ."""

@@ -25,7 +25,7 @@ def dpo(model: str, data: Sequence[str | Input], out: Path, settings: DpoSetting
 
 
 def dpo_job(model: str, data: Sequence[str | Input], settings: DpoSettings, out: Path | None = None) -> Job:
-    base = open_base(model, settings)
+    base, settings = open_base(model, settings), settings.with_methods(faq=False)
     template = base.assets.template
     if template is None:
         raise PapaganError(f"{model} is a base model with no chat template. Teach it to chat with `papagan sft` first.")

@@ -22,6 +22,7 @@ from papagan_training.train.examples import Example, Lesson, encode
 _LONGEST_QUESTION = 300
 _STEM = 5  # letters by which words count as the same
 _OPENING = 3  # tokens past the point at which an answer differs from all others
+_OPENING_WEIGHT = 2  # choosing the answer is the hard part, and it is few of the tokens
 _TURKISH = re.compile("[ığşİĞŞçöü]")
 _WITHOUT_ACCENTS = str.maketrans("çğıöşüÇĞİÖŞÜ", "cgiosuCGIOSU")
 
@@ -69,7 +70,7 @@ class Rewording:
         """As `whole`, but only as far as the answer is chosen: the rest follows from that, whatever the wording."""
         example = self.whole(row, draw)[0]
         end = example.prompt_length + self._opening_lengths[row]
-        return [Example(example.ids[:end], example.weights[:end])]
+        return [Example(example.ids[:end], _OPENING_WEIGHT * example.weights[:end])]
 
     def question(self, row: int, draw: random.Random) -> str:
         kept = self._some_words(row, draw)

@@ -155,13 +155,13 @@ class Lora(Section):
 
 
 class SftOptimizer(Optimizer):
-    name: Literal["adamw", "muon"] = "adamw"
+    name: Literal["adamw", "muon", "auto"] = "auto"  # type: ignore[assignment]
     weight_decay: Amount = 0.0
     betas: tuple[Fraction, Fraction] = (0.9, 0.99)
 
 
 class SftSchedule(Schedule):
-    name: Literal["cosine", "wsd"] = "cosine"
+    name: Literal["cosine", "wsd", "auto"] = "auto"  # type: ignore[assignment]
     warmup: Amount = 0.05
     floor: Share = 0.1
 
@@ -188,6 +188,15 @@ class Conversations(Training):
     chat_template: str | None = None  # a Jinja file, or "papagan"
     encoding: str = "utf-8"
 
+    def with_methods(self, faq: bool) -> Self:
+        """With an optimiser and a schedule in place of `auto`. Muon tells a FAQ's rows apart in far fewer steps."""
+        optimizer = {"name": "muon", "momentum": min(0.9, self.optimizer.momentum)} if faq else {"name": "adamw"}
+        chosen = {"optimizer": optimizer, "schedule": {"name": "wsd" if faq else "cosine"}}
+        sections = {key: getattr(self, key) for key in chosen}
+        return self.model_copy(
+            update={key: each.model_copy(update=chosen[key]) for key, each in sections.items() if each.name == "auto"}
+        )
+
 
 class SftSettings(Conversations):
     full: bool = False
@@ -200,7 +209,10 @@ class SftSettings(Conversations):
 
 
 # The defaults of stored runs from before `sft` chose its settings from the data.
-FIXED_DEFAULTS = {"epochs": 3, "batch_size": 8, "validation_share": 0.05, "lora": {"targets": list(ATTENTION)}}
+FIXED_DEFAULTS = {
+    **{"epochs": 3, "batch_size": 8, "validation_share": 0.05, "lora": {"targets": list(ATTENTION)}},
+    **{"optimizer": {"name": "adamw"}, "schedule": {"name": "cosine"}},
+}
 
 
 class DpoSettings(Conversations):

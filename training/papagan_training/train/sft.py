@@ -47,7 +47,7 @@ TEXT_TEMPLATE = (
     "{%- if add_generation_prompt -%}{{- '### Assistant:\\n' -}}{%- endif -%}"
 )
 FEW_ROWS = 1000  # up to here the rows are facts to be learnt by heart; more are examples of a skill
-FAQ_EPOCHS = 20
+FAQ_EPOCHS = 22
 _LEAST_STEPS = 150
 _FEW_STEPS = 30
 # A FAQ has one right answer, and a penalty would work against the words that it shares with the question.
@@ -103,7 +103,7 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
         assets=assets,
         objective=objective,
         steps=steps,
-        lr=settings.optimizer.lr or _rate(base.config.width, settings.full),
+        lr=settings.optimizer.lr or _rate(base.config.width, settings),
         validate_every=settings.validation.every or max(objective.epoch_steps, 1 if held_out else 25),
         identity=base.identity(lessons, held_out)
         | {"full": settings.full, "batch_size": settings.batch_size, "replay": replayed}
@@ -114,8 +114,10 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
     )
 
 
-def _rate(width: int, full: bool) -> float:
-    return min(0.1 / width, 1e-3) if full else min(1 / width, 2e-3)
+def _rate(width: int, settings: SftSettings) -> float:
+    if settings.full:
+        return min(0.1 / width, 1e-3)
+    return min(1.7 / width, 4e-3) if settings.reword and settings.optimizer.name == "muon" else min(1 / width, 2e-3)
 
 
 def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> SftSettings:
@@ -134,7 +136,7 @@ def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> Sft
     if settings.keep_skills is None:
         # A base model has no answers of its own to keep, nor has a chat model under a new template.
         chosen["keep_skills"] = 2 if few and base.assets.template and not settings.chat_template else 0
-    return settings.model_copy(update=chosen)
+    return settings.with_methods(reword).model_copy(update=chosen)
 
 
 def _early_settings(out: Path | None) -> dict[str, Any] | None:

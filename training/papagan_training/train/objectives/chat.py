@@ -18,7 +18,7 @@ from papagan_training.train.rewording import Rewording
 from papagan_training.train.world import World
 
 Extra = Callable[[int], Sequence[Example]]  # more examples for the step of this number
-OPENINGS = 2  # for each row of a step, rewordings with only the first tokens of the answer
+OPENINGS = 3  # for each row of a step, rewordings with only the first tokens of the answer
 CHECKED_ROWS = 64
 LEARNT = 0.99
 
