@@ -111,7 +111,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             reason = self._guard.reveal(str(error))[:500]
             raise RequestError(f"The model's chat template refused these messages: {reason}", "messages") from None
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
         text, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         if isinstance(text, str) and arguments and arguments[0] and name in _QUERIES | _CUTS | _TRIMS:
             named = [value for key, value in options.items() if not key.startswith("_")]  # Jinja adds its own

@@ -58,7 +58,7 @@ class ChatTemplate:
         self.source = source
         self.tokenizer = tokenizer
         self._tool_source = tool_source
-        self._model_ends = {*end_ids, tokenizer.eos_id} - {None}
+        self._model_ends = {token for token in (*end_ids, tokenizer.eos_id) if token is not None}
         # The tokenizer finds added tokens in any text, so those that the template uses need care when they are typed.
         named = tokenizer.special_tokens.values()
         used = (piece for piece in tokenizer.added if piece in named or _can_spell(source, piece))
@@ -128,10 +128,6 @@ class ChatTemplate:
             example.answers += 1
             example.lost_reasoning += lost
         return examples
-
-    def example(self, messages: Sequence[Message]) -> tuple[list[int], list[bool]]:
-        examples = self.examples(messages)
-        return (examples[-1].ids, [weight > 0 for weight in examples[-1].weights]) if examples else ([], [])
 
     @property
     def end_ids(self) -> frozenset[int]:
@@ -261,9 +257,6 @@ class ChatTemplate:
     def _probe(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None, ask: bool) -> str:
         variables = {"messages": messages, "tools": tools, "documents": None, "add_generation_prompt": ask}
         return self._guard.reveal(self._sandbox.render(variables))
-
-
-JinjaTemplate = ChatTemplate
 
 
 def _can_spell(source: str, piece: str) -> bool:

@@ -36,10 +36,7 @@ def read_json_tokenizer(folder: Path, settings: Settings) -> tokenizers.Tokenize
         inner = tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing narrower
         raise PapaganError(f"{path} is not a tokenizer: {error}.") from None
-    try:
-        _add_tokens(inner, settings)
-    except ValueError as error:
-        raise PapaganError(f"The tokenizer files in {folder} disagree: {error}.") from None
+    _add_tokens(inner, settings)
     return inner
 
 
@@ -59,7 +56,7 @@ def _add_tokens(inner: tokenizers.Tokenizer, settings: Settings) -> None:
     inner.add_tokens([tokenizers.AddedToken(**vars(new[token])) for token in sorted(new)])
     for token, added in new.items():
         if inner.token_to_id(added.content) != token:
-            raise ValueError(f"the added token {added.content!r} cannot have the id {token}")
+            raise added.misplaced(token)
 
 
 class JsonTokenizer(Tokenizer):

@@ -21,6 +21,12 @@ class AddedToken:
     rstrip: bool = False
     normalized: bool = False
 
+    def misplaced(self, token: int) -> PapaganError:
+        return PapaganError(
+            f"The added token {self.content!r} cannot have the id {token} in this vocabulary. "
+            "Check added_tokens.json and tokenizer_config.json."
+        )
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -40,7 +46,7 @@ class Settings:
     def check_added_ids(self, vocab_size: int) -> None:
         for token, added in self.added_tokens.items():
             if not 0 <= token < vocab_size + MOST_ADDED_TOKENS or not added.content:
-                raise ValueError(f"the added token {added.content!r} cannot have the id {token}")
+                raise added.misplaced(token)
 
 
 def read_settings(folder: Path) -> Settings:

@@ -20,10 +20,7 @@ def read_sentencepiece_model(folder: Path, settings: Settings) -> ModelProto:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError as error:
         raise PapaganError(f"{path} is cut off or is not a SentencePiece model ({error}).") from None
-    try:
-        _add_tokens(model, settings)
-    except ValueError as error:
-        raise PapaganError(f"The tokenizer files in {folder} disagree: {error}.") from None
+    _add_tokens(model, settings)
     return model
 
 
@@ -35,7 +32,7 @@ def _add_tokens(model: ModelProto, settings: Settings) -> None:
         piece = model.pieces[token]
         # Models rename their reserved tokens in these files.
         if piece.piece != added.content and piece.type in (Piece.NORMAL, Piece.BYTE):
-            raise ValueError(f"the added token {added.content!r} has the id of {piece.piece!r}")
+            raise added.misplaced(token)
         piece.piece = added.content
         if piece.type not in (Piece.UNKNOWN, Piece.BYTE):
             piece.type = Piece.CONTROL if added.special else Piece.USER_DEFINED

@@ -47,7 +47,8 @@ def train_papagan(passages: list[str], vocab_size: int, folder: Path) -> None:
             minloglevel=2,
         )
     except RuntimeError as error:
-        if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+        least = re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))
+        if least:
             raise PapaganError(
                 f"--vocab-size {vocab_size} is too small: the text's letters, bytes and markers need {least[1]}."
             ) from None
