@@ -69,6 +69,7 @@ def test_what_is_hidden_is_left_out_and_reported(tmp_path):
         sheet.title = sheet.sheet_state = state
     rows, broken = read(book, tmp_path)
     assert rows == [("a", "1"), ("c", "3")]
+    assert len(list(read_rows(tmp_path / "a.xlsx", ["soru"]))) == 2
     assert broken == [
         ("Sheet", 3, "the row is hidden"),
         ("hidden", 1, "the sheet is hidden"),

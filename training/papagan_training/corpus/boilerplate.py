@@ -47,7 +47,8 @@ class Boilerplate:
         if not found or re.search('["“”]', part):
             return False
         if _COPYRIGHT.search(fold(part)):  # The owner's name may stand beside it.
-            return len(words(rest)) <= 8 and len(set(words(rest)) & set(filter(str.islower, words(part)))) <= 2
+            others = words(rest)
+            return len(others) <= 8 and sum(word.islower() and word in others for word in words(part)) <= 2
         return not words(rest)
 
 

@@ -151,9 +151,11 @@ def _is_series(text: str, start: int, end: int) -> bool:
     values = list(map(int, groups))
     if all(value % 25 == 0 or value % 32 == 0 for value in values):
         return True
-    # Three groups with a number on either side are no phone.
+    if len(groups) > 3 or " " not in text[start:end] or 530 <= values[0] < 560:
+        return False
+    # Three groups with a number on either side are no phone, unless they start as a Turkish mobile does.
     around = text[max(0, start - 9) : start] + "#" + text[end : end + 9]
-    return len(groups) == 3 and " " in text[start:end] and bool(re.search(r"\b[1-9]\d{1,3} #|# [1-9]\d{2,3}\b", around))
+    return bool(re.search(r"\b[1-9]\d{1,3} #|# [1-9]\d{2,3}\b", around))
 
 
 def _bounded(pattern: str) -> str:

@@ -62,7 +62,8 @@ def _curve(axes: Axes, points: Sequence[tuple[int, dict[str, Any]]], name: str, 
 
 def _over_steps(axes: Axes, line: Line, models: dict[str, dict[str, Any]], colours: dict[str, str]) -> None:
     for name, colour in colours.items():
-        if points := [(models[m]["step"], score) for m, score in line.scores.items() if models[m]["run"] == name]:
+        points = [(models[m]["step"], score) for m, score in line.scores.items() if models[m]["run"] == name]
+        if points:
             _curve(axes, points, name, colour)
         elif name in line.scores:
             axes.axhline(line.scores[name]["value"], color=colour, linestyle="--", label=name)
@@ -72,7 +73,8 @@ def _over_steps(axes: Axes, line: Line, models: dict[str, dict[str, Any]], colou
 def _over_shots(axes: Axes, panel: list[Line], colours: dict[str, str]) -> None:
     for name, colour in colours.items():
         _curve(axes, [(line.shots or 0, line.scores[name]) for line in panel], name, colour)
-    if published := [(line.shots, line.published) for line in panel if line.published is not None]:
+    published = [(line.shots, line.published) for line in panel if line.published is not None]
+    if published:
         axes.plot(*zip(*published, strict=True), marker="x", **_PUBLISHED_STYLE)
     axes.set_xlabel("shots")
 

@@ -38,7 +38,7 @@ class QuestionTask:
     def run(self, model: Model, advance: Advance) -> Outcome:
         prepared = (self._prepare(model, question) for question in self.questions)
         replies, cut = generate(model, prepared, lambda: advance(1 / len(self.questions)))
-        records = [
+        records: list[dict[str, Any]] = [
             {"place": question.place, "group": question.group, "question": question.text, "accepted": question.accepted}
             | {"reply": reply, **self._scores(reply, question.accepted)}
             for question, reply in zip(self.questions, replies, strict=True)

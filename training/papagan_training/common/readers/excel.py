@@ -12,7 +12,7 @@ from openpyxl.xml.functions import iterparse
 
 from papagan.errors import PapaganError
 from papagan_training.common.readers.cells import cell_text
-from papagan_training.common.readers.row import BrokenRow, Columns, Row
+from papagan_training.common.readers.row import HIDDEN_ROW, HIDDEN_SHEET, BrokenRow, Columns, Row
 from papagan_training.common.readers.streams import open_seekable
 from papagan_training.common.readers.tables import NoHeader, Record, filled, table_rows
 
@@ -42,7 +42,7 @@ def _sheet_rows(sheets: Any, columns: Columns, header: Sequence[str] | None, fil
     any_rows = False
     for sheet in sheets:
         if sheet.sheet_state != "visible":
-            yield BrokenRow("the sheet is hidden", file, 1, sheet.title)
+            yield BrokenRow(HIDDEN_SHEET, file, 1, sheet.title)
             continue
         try:
             for row in table_rows(_records(sheet), columns, header, file, sheet.title):
@@ -99,6 +99,6 @@ def _records(sheet: Any) -> Iterator[Record]:
         for column, last in layout.merged.get(number, ()):
             spanning[column] = last, "".join(cells[column : column + 1])
         if number in layout.hidden_rows:
-            yield number, "the row is hidden"
+            yield number, HIDDEN_ROW
         else:
             yield number, [text for column, text in enumerate(cells) if column not in layout.hidden_columns]

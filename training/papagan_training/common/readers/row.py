@@ -44,6 +44,8 @@ class BrokenRow(_Located):
         return f"{self.place}: {self.reason}"
 
 
+# Reasons for leaving a row out that are no fault of the file.
+HIDDEN_ROW, HIDDEN_SHEET = "the row is hidden", "the sheet is hidden"
 OnBroken = Callable[[BrokenRow], None]
 
 

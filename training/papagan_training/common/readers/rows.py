@@ -10,7 +10,7 @@ from papagan_training.common.readers.csv_rows import csv_rows
 from papagan_training.common.readers.hub import HubDataset, hub_rows
 from papagan_training.common.readers.inputs import Input
 from papagan_training.common.readers.json_rows import json_rows
-from papagan_training.common.readers.row import BrokenRow, Columns, OnBroken, Row
+from papagan_training.common.readers.row import HIDDEN_ROW, HIDDEN_SHEET, BrokenRow, Columns, OnBroken, Row
 from papagan_training.common.readers.streams import ROW_FORMATS, file_format, open_seekable, unknown_format
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ def read_rows(
     spelling whatever their case, accents or spacing in the file; other columns come back as they are. Cells of CSV and
     Excel are text. `header` names the columns of a table that has no header row.
 
-    A broken or hidden row goes to `on_broken`; without one it is an error. So is an input that yields no row.
+    A broken or hidden row goes to `on_broken`; without one, a broken row is an error. So is an input with no row.
     """
     return report_broken(not_empty(raw_rows(source, Columns(columns), encoding, header), source, "rows"), on_broken)
 
@@ -88,7 +88,7 @@ def report_broken(items: Iterable[T | BrokenRow], on_broken: OnBroken | None) ->
     for item in items:
         if not isinstance(item, BrokenRow):
             yield item
-        elif on_broken is None:
-            raise PapaganError(f"{item}.")
-        else:
+        elif on_broken is not None:
             on_broken(item)
+        elif item.reason not in (HIDDEN_ROW, HIDDEN_SHEET):
+            raise PapaganError(f"{item}.")
