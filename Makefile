@@ -32,8 +32,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+test: export CLIENTS_PYTHON = $(abspath $(VENV))/clients/bin/python
 test: lint $(VENV)/.clients
-	CLIENTS_PYTHON="$(abspath $(VENV))/clients/bin/python" $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # The cases are named in ARGS; only some need the peer.
 bench: $(VENV)/.dev $(if $(filter llama start small,$(ARGS))$(filter -% all,$(or $(firstword $(ARGS)),all)),$(LLAMA_SERVER))

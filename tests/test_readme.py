@@ -73,7 +73,9 @@ def test_the_training_example_is_the_run_that_the_recipe_tests_make_and_serve():
     from tests.recipes.test_tiny import OPTIONS
 
     inputs = OPTIONS[: OPTIONS.index("--set")]  # the rest shortens the run
-    assert [[word.rstrip("/") for word in words] for words in commands("papagan")] == [
+    tune, serve, *recipe = commands("papagan")
+    assert f"{parse(tune[1:])['out']}/model" == parse(serve[1:])["model"][0]
+    assert [[word.rstrip("/") for word in words] for words in recipe] == [
         ["papagan", "train", "tiny", *inputs, "--out", "run"],
         ["papagan", "serve", "run/model"],
     ]
