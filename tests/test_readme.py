@@ -61,10 +61,10 @@ def test_each_make_line_reaches_the_command_that_it_promises():
         ran += [shlex.split(line) for line in dry.splitlines() if re.match(r"\S+/(papagan|pytest) ", line)]
     served = [parse(words[1:]) for words in ran if words[0].endswith("papagan")]
     assert [(each["model"], each["port"]) for each in served] == [
-        ("mini", 8000),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", 8000),
-        ("papagan-1.3b", 8000),
-        ("model.gguf", 8080),
+        (None, 8000),  # mini
+        (["HuggingFaceTB/SmolLM2-135M-Instruct"], 8000),
+        (["papagan-1.3b"], 8000),
+        (["model.gguf"], 8080),
     ]
     assert sum(words[0].endswith("pytest") for words in ran) == 1
 

@@ -153,7 +153,7 @@ class NativeBackend:
         self._sampler.ask(picks)
         self._threads.run(graph, alone=len(tokens) * self.info.parameters < _WORTH_THREADS)
         picked = self._sampler.answer(picks)
-        return picked if order is None else Picked(*(part[np.argsort(order)] for part in picked))
+        return picked if order is None else Picked._make(part[np.argsort(order)] for part in picked)
 
     def _sort_by_adapter(self, spans: Sequence[Span], rows: list[int]) -> tuple[list[Span], list[int], list[int]]:
         """Each adapter's rows come together. Returns the spans, the picks' rows, and the picks' new order."""

@@ -25,8 +25,8 @@ class Weights:
 
     @property
     def nbytes(self) -> int:
-        matrices = {id(matrix.data): matrix.data for matrix in self.matrices.values()}
-        return sum(array.nbytes for array in (*matrices.values(), *self.vectors.values()))
+        matrices = {id(matrix.data): matrix.data.nbytes for matrix in self.matrices.values()}  # a tied head counts once
+        return sum(matrices.values()) + sum(vector.nbytes for vector in self.vectors.values())
 
     def linear(self, module: str) -> Linear:
         name = f"{module}.weight"

@@ -62,7 +62,7 @@ class Batch:
     def __init__(self, tokens: int, table: NDArray[np.int32], heads: int, adapters: int = 0) -> None:
         self.rows, self.table, self.heads = Rows(tokens, adapters), table, heads
         self.tokens = np.zeros(tokens, np.int32)
-        self.spans = np.zeros((tokens, len(records.SPAN)), np.int64)
+        self.spans = np.zeros((tokens, records.SPAN.itemsize // 8), np.int64)
         self.span_count, self.tile_count = np.zeros(1, np.int64), np.zeros(1, np.int64)
         self._buffers: dict[tuple[str, int], NDArray[np.uint8]] = {}
 

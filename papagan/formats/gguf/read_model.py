@@ -150,7 +150,7 @@ def _place(config: PapaganConfig, name: str) -> tuple[str, int | None]:
 
 
 def _check_tensors(config: PapaganConfig, tensors: dict[str, TensorInfo], kinds: Collection[str]) -> None:
-    expected = {_SLOWDOWN: (config.rotary_dim // 2,)} if _SLOWDOWN in tensors else {}
+    expected: dict[str, tuple[int, ...]] = {_SLOWDOWN: (config.rotary_dim // 2,)} if _SLOWDOWN in tensors else {}
     for name, shape in parameter_shapes(config).items():
         key, part = _place(config, name)
         expected[key] = shape if part is None else (3 * shape[0], *shape[1:])
