@@ -18,7 +18,9 @@ from tests.server.harness import wait_for
 
 def card(name, kind="chat", **fields):
     sizes = {"context_length": 2048, "parameters": 1279887360, "weight_bytes": 2559774720}
-    return {"id": name, "kind": kind, "chat": kind == "chat", "defaults": {"temperature": 0.35}, **sizes, **fields}
+    runtime = {"backend": "torch", "device": "cpu", "dtype": "float32", "kernels": "plain"}
+    usual = {"parent": None, "alias_of": None, "demonstration": False, "defaults": {"temperature": 0.35}}
+    return {"id": name, "kind": kind} | sizes | runtime | usual | fields
 
 
 class Script:
@@ -48,7 +50,7 @@ def _api(script):
 
     @app.get("/health")
     async def health():
-        body = {"backend": "torch", "device": "cpu", "dtype": "float32", "kernels": "plain"} | script.health
+        body = {"error": None, "download": None} | script.health
         return JSONResponse(body, 200 if body["status"] == "ready" else 503)
 
     @app.get("/v1/models")

@@ -2,15 +2,19 @@
 
 import math
 import re
+import shutil
 import subprocess
 
 import pytest
 from playwright.sync_api import expect
+from typer.testing import CliRunner
 
+from papagan.cli import build_app
+from tests import tiny
 from tests.deploy.nginx import free_port, nginx, program, shipped
 from tests.server.harness import COMPLETIONS, load_steered, serving, wait_for
 
-KEY = "gizli"
+KEY, PASSWORD = "gizli", "parola"
 
 
 @pytest.fixture(scope="module")
@@ -19,18 +23,24 @@ def model(tiny_model):
         yield model
 
 
-@pytest.fixture(scope="module")
-def direct(model):
-    with serving(model, web=True) as api:
+@pytest.fixture
+def direct(model, tiny_neox, tiny_tokenizer, tmp_path):
+    """Two chat models and a base model."""
+    other = tiny.write_model(tmp_path / "other", tiny_tokenizer, seed=1)
+    with (
+        load_steered(other) as second,
+        load_steered(tiny_neox) as base,
+        serving({"tiny": model, "other": second, "neox": base}, web=True) as api,
+    ):
         yield api
 
 
 @pytest.fixture
 def proxied(model, tmp_path):
-    """With a key, under /papagan/ of an HTTPS site."""
+    """With a key and a password, under /papagan/ of an HTTPS site."""
     certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert"
     subprocess.run([program("openssl"), *certificate.split()], cwd=tmp_path, check=True, capture_output=True)
-    with serving(model, web=True, api_key=KEY, root_path="/papagan") as api:
+    with serving(model, web=True, api_key=KEY, demo_password=PASSWORD, root_path="/papagan") as api:
         port = free_port()
         location = shipped("subpath.conf", {"127.0.0.1:8000": f"127.0.0.1:{api.port}"})
         location += "location = /favicon.ico { return 204; }"  # the site's own
@@ -46,7 +56,7 @@ def test_two_visitors_behind_nginx(proxied, model, visit):
     ayse, mehmet = (visit(url, ignore_https_errors=True) for _ in range(2))
     model.backend.open.clear()  # neither answer may run ahead of the other visitor
     for visitor, question in ((ayse, "Merhaba"), (mehmet, "Selam")):
-        visitor.page.get_by_label("Parolayı girin").fill(KEY)
+        visitor.page.get_by_label("Parolayı girin").fill(PASSWORD)
         visitor.page.get_by_role("button").click()
         visitor.ready().set("temperature", 0)
         visitor.system.fill("Kısa yaz.")
@@ -73,6 +83,7 @@ def test_two_visitors_behind_nginx(proxied, model, visit):
     expect(mehmet.questions).to_have_text(["Selam"])
     wait_for(api.idle)
 
+    assert ayse.page.request.get(f"{url}/v1/models").status == 401
     (cookie,) = ayse.page.context.cookies()
     assert (cookie["path"], cookie["secure"], cookie["httpOnly"]) == ("/papagan", True, True)
     assert [request for request in ayse.requests if not request.startswith((url, "data:"))] == []
@@ -116,3 +127,40 @@ def test_each_tab_shows_what_the_api_says(direct, model, visit):
     expect(me.page.locator(".counts dd").nth(2)).to_have_text(f"{len(prompt) / len(ids):.2f}")
     expect(me.page.locator(".pieces")).to_contain_text(re.compile(r"F0.*9F.*A6.*9C", re.DOTALL))
     assert me.console_errors == []
+
+
+def test_compared_answers_are_each_models_own_and_both_exports_train(direct, tiny_model, visit, tmp_path):
+    me = visit(f"{direct.base_url}/en").ready()
+    me.set("temperature", 0)
+    me.set("max_tokens", 6)
+    me.system.fill("kısa yaz")
+    me.ask("Merhaba")
+    me.ask("hava nasıl?")
+    me.export("exportAll")
+    chats = shutil.copy(me.download, tmp_path / "chats.jsonl")
+
+    me.tab("Compare")
+    me.ask("Selam")
+    prompt = [{"role": "system", "content": "kısa yaz"}, {"role": "user", "content": "Selam"}]
+    replies = [direct.chat(prompt, model=name, max_tokens=6) for name in ("tiny", "other")]
+    assert me.answers.all_text_contents() == [reply["choices"][0]["message"]["content"] for reply in replies]
+    me.press("better", 1)
+    me.export("export")
+    pairs = shutil.copy(me.download, tmp_path / "pairs.jsonl")
+
+    me.page.get_by_label("Model", exact=True).select_option("neox")
+    expect(me.page.get_by_role("tab", name="Chat")).to_be_disabled()
+
+    for command, data in (("sft", chats), ("dpo", pairs)):
+        arguments = [
+            command,
+            str(tiny_model),
+            str(data),
+            "--out",
+            str(tmp_path / command),
+            "--epochs=1",
+            "--device=cpu",
+        ]
+        result = CliRunner().invoke(build_app(arguments), arguments)
+        assert result.exit_code == 0, result.output
+        assert (tmp_path / command / "model" / "config.json").exists()

@@ -5,7 +5,6 @@ from papagan_web.view import WORDS, composed, parts
 from tests.web.scripted import card
 
 EN = WORDS["en"]
-RUNNING = {"backend": "torch", "device": "cpu", "dtype": "float32", "kernels": "plain"}
 
 
 def test_both_languages_have_the_same_words():
@@ -19,8 +18,8 @@ def test_both_languages_have_the_same_words():
 
 def test_no_name_or_text_becomes_an_element():
     text = "<img src=x onerror=x>{0}"
-    model = card(text, parent=text) | dict.fromkeys(RUNNING, text)
-    failure = parts.status(EN, "failed", {"error": text})
+    model = card(text, parent=text, device=text)
+    failure = parts.status(EN, "failed", {"error": text, "download": None})
     for html in (parts.about(EN, model), parts.pieces(EN, [(1, text, True)], 1, 1, 1), failure):
         assert "&lt;img" in html
         assert "<img" not in html
@@ -28,7 +27,7 @@ def test_no_name_or_text_becomes_an_element():
 
 def test_only_the_demonstration_model_is_called_one():
     for demonstration in (True, False):
-        model = card("m", demonstration=demonstration) | RUNNING
+        model = card("m", demonstration=demonstration)
         for html in (parts.banner(EN, model), parts.about(EN, model)):
             assert ("no reliable knowledge" in html) == demonstration
 

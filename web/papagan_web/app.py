@@ -14,15 +14,13 @@ from papagan_web.view import asset, parts
 
 
 def mount(
-    app: FastAPI, *, api_url: str, api_key: str | None = None, passwords: Passwords | None = tuple, root_path: str = ""
+    app: FastAPI, *, api_url: str, api_key: str | None = None, passwords: Passwords | None = None, root_path: str = ""
 ) -> None:
     """Serve the demo at `/`. Call this last: it takes every path that `app` has not.
 
     The demo calls the API with `api_key`. Visitors sign in with one of `passwords()`; with None the page is open.
     """
     root_path = root_path.rstrip("/")
-    if passwords is tuple:
-        passwords = [api_key].copy if api_key else None
     login = Login(passwords, root_path) if passwords else None
 
     # Gradio gets an application of its own, whose lifespan never runs. That would start its queue, which the page

@@ -57,9 +57,8 @@ class Api:
             health = (await self._http.get("/health")).json()
             listed = (await self._json("GET", "/v1/models"))["data"] if health["status"] == "ready" else []
         except (httpx.HTTPError, ApiError):
-            return {"status": "stopping"}, []
-        models = [health | {"kind": "chat" if model["chat"] else "base"} | model for model in listed]
-        return health, [model for model in models if model["kind"] in ("chat", "base") and not model.get("alias_of")]
+            return {"status": "stopping", "error": None, "download": None}, []
+        return health, [model for model in listed if model["kind"] in ("chat", "base") and not model["alias_of"]]
 
     async def tokenize(self, model: str | None, text: str) -> list[tuple[int, str]]:
         reply = await self._json(
@@ -69,7 +68,7 @@ class Api:
 
     async def control_tokens(self, model: str | None) -> set[str]:
         info = await self._json("GET", "/tokenizer_info", params={"model": model} if model else {})
-        return set(info.get("control_tokens") or (info["bos_token"], info["eos_token"]))
+        return set(info["control_tokens"])
 
     async def generate(self, path: str, body: dict[str, Any]) -> AsyncGenerator[tuple[Chunk, Progress], None]:
         """Closing this hangs up, which cancels the request."""

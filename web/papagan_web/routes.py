@@ -76,9 +76,9 @@ class Routes:
         described = [
             {
                 "id": model["id"],
-                "label": words["adapter_of"].format_map(model) if model.get("parent") else model["id"],
+                "label": words["adapter_of"].format_map(model) if model["parent"] else model["id"],
                 "chat": model["kind"] == "chat",
-                "parent": model.get("parent"),
+                "parent": model["parent"],
                 "defaults": model["defaults"],
                 "banner": parts.banner(words, model),
                 "about": parts.about(words, model),
