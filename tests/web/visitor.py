@@ -1,11 +1,10 @@
 """One person at the demo."""
 
 import json
-import os
 
 from playwright.sync_api import expect
 
-PATIENCE = int(os.environ.get("PATIENCE", 90_000))  # milliseconds: a cold page on a busy machine is slow
+PATIENCE = 90_000  # milliseconds: a cold page on a busy machine is slow
 expect.set_options(timeout=PATIENCE)
 
 DESKTOP = {"locale": "tr-TR", "viewport": {"width": 1280, "height": 800}, "reduced_motion": "reduce"}
