@@ -21,6 +21,7 @@ from papagan_server.dispatch import Inbox
 from papagan_server.errors import CLIENT_LEFT, ApiError
 from papagan_server.generation_fields import GenerationBody
 from papagan_server.keys import Caller
+from papagan_server.length import check_length
 from papagan_server.reply import Reply
 from papagan_server.service import Service, caller_of, service_of
 
@@ -44,6 +45,7 @@ async def answer(request: HttpRequest, kind: type[B], reply_kind: type[Reply[B]]
     def read(body: B, served: Served) -> Reply[B] | Callable[[], Reply[B]]:
         with _blaming_own_fields(body):
             neutral = _neutral_request(body, served, service, caller)
+            check_length(neutral, served.model)
 
         def admit() -> Reply[B]:
             with _blaming_own_fields(body):
@@ -71,7 +73,9 @@ def _neutral_request(body: GenerationBody, served: Served, service: Service, cal
 def chat_prompt(body: ConversationBody, served: Served) -> list[int]:
     """The ids that the model would get, for the routes that only count them."""
     with _blaming_own_fields(body):
-        return served.model.prompt(body.neutral())
+        neutral = body.neutral()
+        check_length(neutral, served.model)
+        return served.model.prompt(neutral)
 
 
 @contextmanager

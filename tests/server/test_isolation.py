@@ -10,7 +10,7 @@ import pytest
 from bench.unruly import VISITS, send
 from papagan.api import Model
 from papagan.options import Options
-from tests.server.harness import CHAT, HELLO, load_steered, serving, wait_for
+from tests.server.harness import CHAT, COMPLETIONS, HELLO, load_steered, serving, wait_for
 
 CROWD = {"messages": HELLO, "n": 128, "ignore_eos": True, "stream": True}
 
@@ -23,6 +23,16 @@ def test_a_costly_request_is_answered_or_refused_while_others_are_served(api, na
         assert api.chat()["choices"] == expected
         assert all(status.result() in visit.expected for status in statuses)
     wait_for(api.idle)
+
+
+@pytest.mark.parametrize("path", [CHAT, COMPLETIONS, "/v1/messages/count_tokens", "/tokenize"])
+def test_a_text_far_too_long_is_refused_before_most_of_it_is_tokenised(api, model, monkeypatch, path):
+    encoded, encode_parts = [], model.tokenizer.encode_parts
+    monkeypatch.setattr(model.tokenizer, "encode_parts", lambda parts: encoded.extend(parts) or encode_parts(parts))
+    text = "\u0f73" * 300_000
+    body = {"prompt": text} if path in (COMPLETIONS, "/tokenize") else {"messages": [{"role": "user", "content": text}]}
+    assert api.refused(path, **body)["code"] in ("context_length_exceeded", "too_large")
+    assert 0 < len("".join(encoded)) < len(text) / 4
 
 
 @pytest.mark.parametrize("key", ["a", "b"])

@@ -13,6 +13,7 @@ from papagan_server import limits
 from papagan_server.bodies import Body
 from papagan_server.catalog import Served
 from papagan_server.delivery import chat_prompt
+from papagan_server.length import has_more_tokens
 from papagan_server.openapi import takes
 from papagan_server.protocols.chat import ChatBody, ChatMessages
 from papagan_server.protocols.completions import encode_without_bos
@@ -50,9 +51,10 @@ def _encode(body: TokenizeBody, served: Served) -> list[int]:
 
 
 def _tokenize(body: TokenizeBody, served: Served) -> Response:
-    tokens = _encode(body, served)
-    if len(tokens) > limits.TOKENIZED:
-        message = f"The text has {len(tokens):,} tokens, and the limit is {limits.TOKENIZED:,}. Send it in parts."
+    far_over = has_more_tokens(served.model.tokenizer, [body.prompt or ""], limits.TOKENIZED)
+    tokens = [] if far_over else _encode(body, served)
+    if far_over or len(tokens) > limits.TOKENIZED:
+        message = f"The text has more than the limit of {limits.TOKENIZED:,} tokens. Send it in parts."
         raise RequestError(message, "prompt" if body.prompt else "messages", "too_large")
     texts = {token: token_text(served.model.tokenizer, token) for token in set(tokens)}
     pieces = [texts[token] for token in tokens]
