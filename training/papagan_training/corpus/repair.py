@@ -105,7 +105,7 @@ def _shorten_runs(text: str) -> str:
     """Few texts have four equal characters in a row, and numpy sees that much sooner than a pattern does."""
     codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
     same = (codes[1:] == codes[:-1]) & (codes[1:] != ord(" "))
-    if not (same[2:] & same[1:-1] & same[:-2]).any():
+    if all(text[start].isdigit() for start in np.flatnonzero(same[2:] & same[1:-1] & same[:-2])):
         return text
     return re.sub(r"\S{4,}", lambda token: _shorten(token[0]) if _RUN.search(token[0]) else token[0], text)
 
