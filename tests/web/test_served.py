@@ -151,16 +151,10 @@ def test_compared_answers_are_each_models_own_and_both_exports_train(direct, tin
     me.page.get_by_label("Model", exact=True).select_option("neox")
     expect(me.page.get_by_role("tab", name="Chat")).to_be_disabled()
 
-    for command, data in (("sft", chats), ("dpo", pairs)):
-        arguments = [
-            command,
-            str(tiny_model),
-            str(data),
-            "--out",
-            str(tmp_path / command),
-            "--epochs=1",
-            "--device=cpu",
-        ]
+    quick_sft = ["sft", "--set=keep_skills=0", "--set=compare=false"]
+    for command, data in ((quick_sft, chats), (["dpo"], pairs)):
+        out = tmp_path / command[0]
+        arguments = [*command, str(tiny_model), str(data), f"--out={out}", "--epochs=1", "--device=cpu"]
         result = CliRunner().invoke(build_app(arguments), arguments)
         assert result.exit_code == 0, result.output
-        assert (tmp_path / command / "model" / "config.json").exists()
+        assert (out / "model" / "config.json").exists()
