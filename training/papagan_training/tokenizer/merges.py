@@ -79,8 +79,10 @@ class Extension:
         learner = Tokenizer(models.BPE())
         learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
         # With room for the merges that spell a piece a second time, and so add none.
-        options = {"vocab_size": len(pieces) + 2 * count, "initial_alphabet": list(pieces)}
-        trainer = trainers.BpeTrainer(min_frequency=_LEAST_COUNT, show_progress=False, **options)
+        size = len(pieces) + 2 * count
+        trainer = trainers.BpeTrainer(
+            vocab_size=size, initial_alphabet=list(pieces), min_frequency=_LEAST_COUNT, show_progress=False
+        )
         learner.train_from_iterator(self._symbols(words), trainer)
         for left, right in json.loads(learner.to_str())["model"]["merges"]:
             yield "".join(map(pieces.__getitem__, left)), "".join(map(pieces.__getitem__, right))
@@ -94,7 +96,8 @@ class Extension:
         for batch in iter(lambda: list(islice(remaining, 10_000)), []):
             texts = [word.lstrip() if self._dummy_prefix else word for word, _ in batch]
             for (_, times), encoded in zip(batch, current.encode_batch(texts, add_special_tokens=False), strict=True):
-                symbols, last = "", 0
+                symbols = ""
+                last: int | None = 0
                 for token, word in zip(encoded.ids, encoded.word_ids, strict=True):
                     symbols += " " * (word != last) + (" " if token in apart else chr(_FIRST_SYMBOL + token))
                     last = word
