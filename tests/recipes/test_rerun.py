@@ -194,7 +194,7 @@ def test_conversations_are_masked_but_for_the_firm_s_own_contacts(home):
 @pytest.mark.parametrize("name", ["faq", "tiny"])
 def test_a_recipe_starts_from_a_model_and_needs_no_text(home, tiny_model, name):
     options = {"base": str(tiny_model), "chat": [str(home / "questions.csv")]}
-    own = load_recipe(name, ["sft.epochs=1", "eval=null", "samples=[]", "export.gguf=[]"], options)
+    own = load_recipe(name, ["sft.epochs=1", "sft.keep_skills=0", "eval=null", "samples=[]", "export.gguf=[]"], options)
     assert not own.sft.full and own.sft.optimizer.lr is None
     assert ran(run_recipe(own, home / "tuned")) == ["sft", "export", "card", "report"]
     assert 'id="comparison"' in (home / "tuned/report.html").read_text(encoding="utf-8")

@@ -13,6 +13,7 @@ import pytest
 
 from tests.recipes.common import ANSWERS, ran, write_inputs
 from tests.server.harness import command, wait_for
+from tests.train.common import column
 
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "train.ipynb"
 OPTIONS = ["--text", "notes", "--chat", "questions.csv", "--set", "pretrain.steps=10", "--set", "eval.limit=2"]
@@ -42,9 +43,11 @@ def test_both_exports_give_the_answers_that_they_were_taught(home, tmp_path, exp
 
 def test_the_report_and_the_card_tell_the_run(home):
     page = (home / "run/report.html").read_text(encoding="utf-8")
-    for part in ("funnel", "pretrain-curve", "sft-curve", "scores", "samples", "files"):
+    for part in ("comparison", "funnel", "pretrain-curve", "sft-curve", "scores", "samples", "files"):
         assert f'id="{part}"' in page
     assert "kept 24 of 24 documents" in page
+    # Learnt with a margin, so that no rounding on any processor changes an answer.
+    assert column(home / "run/sft", "learnt")[-1] > 0.9 and column(home / "run/sft", "answer_loss")[-1] < 0.1
     assert "Sen kimsin?" in page
     card = (home / "run/model/README.md").read_text(encoding="utf-8")
     assert all(part in card for part in ("toy model", "### Pretraining", "questions.csv", "## Scores"))

@@ -36,7 +36,7 @@ CASES = [
 ]
 # A run is stopped on the first layout and resumed on the second.
 MOVES = [("tied", "pipeline", "tensor")]
-TUNING = SftSettings(epochs=1, batch_size=6, micro_batch_tokens=40, device="cpu", precision="float32")
+TUNING = SftSettings(epochs=1, compare=False, batch_size=6, micro_batch_tokens=40, device="cpu", precision="float32")
 PAIRS = DpoSettings(epochs=1, batch_size=6, micro_batch_tokens=80, device="cpu", precision="float32")
 
 

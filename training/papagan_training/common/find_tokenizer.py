@@ -11,7 +11,8 @@ from papagan.formats.hub.repository import Repository
 
 def find_tokenizer(name: str) -> Path:
     """A local file or folder, or the folder of a hub model's tokenizer, fetched without the weights."""
-    if (path := Path(name).expanduser()).exists():
+    path = Path(name).expanduser()
+    if path.exists():
         return path
     if name in BUILT_IN:
         return BUILT_IN[name]
@@ -19,7 +20,8 @@ def find_tokenizer(name: str) -> Path:
     if hub_name is not None:
         repository = Repository(hub_name)
         for file in TOKENIZER_FILES[:2]:
-            if found := repository.find(file):
+            found = repository.find(file)
+            if found:
                 for other in (*TOKENIZER_FILES, "config.json"):
                     repository.find(other)
                 return found.parent

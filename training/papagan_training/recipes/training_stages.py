@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # Where and how fast a run goes, not what it learns.
 _PLACEMENT = {
     *("device", "precision", "threads", "compile", "parallel", "activation_checkpointing", "micro_batch_tokens"),
-    *("checkpoints", "tensorboard"),
+    *("checkpoints", "tensorboard", "compare"),
 }
 
 

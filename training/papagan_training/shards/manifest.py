@@ -14,7 +14,6 @@ from papagan.files import read_json
 from papagan.tokenizer import Tokenizer
 from papagan_training.common.digests import digest
 from papagan_training.common.folders import parse_record
-from papagan_training.common.sources import check_weights, listed_source  # noqa: F401
 
 MANIFEST = "manifest.json"
 FORMAT = "papagan-shards"

@@ -20,7 +20,6 @@ from papagan_training.common.settings import (
     Section,
     Share,
     Whole,
-    explain,  # noqa: F401
     merge,
     override,
     read_yaml,

@@ -22,14 +22,7 @@ from papagan_training.shards.windows import TrainingWindows
 from papagan_training.train.base import Base, open_base
 from papagan_training.train.before_after import BeforeAfter
 from papagan_training.train.conversations import Skipped, read_conversations
-from papagan_training.train.examples import (
-    Example,
-    Lesson,
-    encode,
-    examples_of,
-    hold_out,
-    stretches,
-)
+from papagan_training.train.examples import Example, Lesson, encode, examples_of, hold_out, stretches
 from papagan_training.train.job import Job, Result
 from papagan_training.train.loop import train
 from papagan_training.train.objectives.chat import ChatObjective, Extra
@@ -80,6 +73,7 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
     if settings.reword:
         assets = replace(assets, defaults=FAQ_SAMPLING)
     replay, replayed = _replay(settings, assets, base.config.context)
+    keep = settings.keep_skills or 0
     objective = ChatObjective(
         rows,
         held_out,
@@ -88,9 +82,7 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
         settings.seed,
         replay=replay,
         rewording=Rewording(rows, assets.template, base.max_length) if settings.reword else None,
-        before_after=BeforeAfter(
-            base.folder, assets, rows, base.max_length, settings.keep_skills or 0, settings.compare
-        ),
+        before_after=BeforeAfter(base.folder, assets, rows, base.max_length, keep, settings.compare),
         until_learnt=until_learnt and len(rows) <= FEW_ROWS,
     )
     steps = settings.epochs * objective.epoch_steps
