@@ -49,6 +49,6 @@ def run(gguf: Path, options: argparse.Namespace) -> str:
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder, "text.txt")
         text.write_text(make_prompt(1000), encoding="utf-8")
-        score = ["eval", gguf, "--task", "perplexity", "--data", text]
+        score = ["eval", gguf, "--task", "perplexity", "--text", text]
         compare("`papagan eval`, 1,000 tokens", [partial(command, score, name, 1000) for name in BACKENDS])
     return table(COMPARISON, rows)
