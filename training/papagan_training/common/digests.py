@@ -17,5 +17,5 @@ def fingerprint(model: Path) -> str:
     state = xxhash.xxh3_128()
     for path in sorted(model.glob("model*.safetensors")):
         with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: state)  # type: ignore[arg-type,return-value]
+            hashlib.file_digest(file, lambda: state)
     return state.hexdigest()

@@ -67,7 +67,8 @@ class MaskedChat:
         return json.dumps({"messages": list(map(self._message, conversation.messages)), "tools": tools}) + "\n"
 
     def _message(self, message: Message) -> dict[str, Any]:
-        fields = asdict(message) | {
+        fields: dict[str, Any] = asdict(message)
+        fields |= {
             "content": self._masker(message.content),
             "reasoning": self._masker(message.reasoning),
         }

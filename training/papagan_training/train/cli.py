@@ -177,6 +177,7 @@ def _run(job: "Job", out: Path | None, as_json: bool) -> None:
     from papagan_training.train.loop import Interrupted, plan_job, train
     from papagan_training.train.report import describe_plan, describe_result, print_comparison
 
+    record: dict[str, Any]
     if out is None:
         plan, _ = plan_job(job)
         record, text = asdict(plan) | {"seconds": round(plan.seconds)}, describe_plan(plan)

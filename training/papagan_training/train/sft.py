@@ -66,7 +66,8 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
         settings = _as_started(settings, early)
     until_learnt = settings.epochs is None
     settings = _fitted(settings, lessons, base)
-    assert settings.epochs and settings.batch_size and assets.template
+    template = assets.template
+    assert settings.epochs and settings.batch_size and template
     rows, held_out = hold_out(lessons, settings.validation_share)
     if held_out:
         logger.info("%s rows are held out for validation, and will not be learnt.", f"{len(held_out):,}")
@@ -81,7 +82,7 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
         settings.batch_size,
         settings.seed,
         replay=replay,
-        rewording=Rewording(rows, assets.template, base.max_length) if settings.reword else None,
+        rewording=Rewording(rows, template, base.max_length) if settings.reword else None,
         before_after=BeforeAfter(base.folder, assets, rows, base.max_length, keep, settings.compare),
         until_learnt=until_learnt and len(rows) <= FEW_ROWS,
     )

@@ -53,7 +53,7 @@ class ChatObjective(RowsObjective):
         if self._rewording is None:
             return list(examples_of(self.lessons[row] for row in rows))
         draw = random.Random(f"{self.seed} {step}")
-        examples = []
+        examples: list[Example] = []
         for row in rows:
             reworded = step is not None and draw.random() < 0.6
             examples += self._rewording.whole(row, draw) if reworded else self.lessons[row].examples
