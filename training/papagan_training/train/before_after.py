@@ -16,8 +16,7 @@ from papagan.text.messages import Message
 from papagan_training.common.digests import digest
 from papagan_training.common.settings import read_yaml
 from papagan_training.common.text import fold, stem, words
-from papagan_training.train.examples import Example, Lesson, answer_example
-from papagan_training.train.objectives.rows import shuffled
+from papagan_training.train.examples import Example, Lesson, answer_example, shuffled
 from papagan_training.train.world import World
 
 logger = logging.getLogger(__name__)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -70,6 +71,11 @@ def lessons_digest(lessons: Iterable[Lesson]) -> str:
         learnt = weights > 0
         digest.update(ids.tobytes() + learnt.tobytes() + weights[learnt & (weights != 1)].tobytes())
     return digest.hexdigest()
+
+
+@lru_cache(maxsize=4)
+def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.RandomState([seed, epoch]).permutation(count)  # the generator that NumPy promises never to change
 
 
 def hold_out(lessons: list[Lesson], share: float) -> tuple[list[Lesson], list[Lesson]]:

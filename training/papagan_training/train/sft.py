@@ -120,10 +120,11 @@ def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> Sft
     reword = faq and settings.epochs is None if settings.reword is None else settings.reword
     batch_size = settings.batch_size or (4 if reword and len(lessons) <= 100 else 8)
     enough = math.ceil(_LEAST_STEPS / math.ceil(len(lessons) / batch_size))
+    faq_epochs = 2 * FAQ_EPOCHS if settings.full else FAQ_EPOCHS  # every weight moves, so the rate is lower
     chosen = {
         "reword": reword,
         "batch_size": batch_size,
-        "epochs": settings.epochs or max(enough, FAQ_EPOCHS if reword else 3),
+        "epochs": settings.epochs or max(enough, faq_epochs if reword else 3),
         "lora": settings.lora.aimed(few),
     }
     if settings.keep_skills is None:

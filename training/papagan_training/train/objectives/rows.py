@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
 
-from papagan_training.train.examples import Example, Lesson
+from papagan_training.train.examples import Example, Lesson, shuffled
 from papagan_training.train.objectives import Batch, Objective, Part
 from papagan_training.train.packing import pack
 
@@ -46,11 +45,6 @@ class RowsObjective(Objective):
     def sample(self, count: int) -> list[int]:
         """The same few rows at every call."""
         return sorted(shuffled(len(self.lessons), self.seed, 0)[:count].tolist())
-
-
-@lru_cache(maxsize=4)
-def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
-    return np.random.RandomState([seed, epoch]).permutation(count)  # the generator that NumPy promises never to change
 
 
 def _size(unit: Unit) -> int:
