@@ -4,6 +4,7 @@ llguidance releases the interpreter while it works. A grammar that turns out slo
 ones use, and fails once it has spent its budget, so it holds up no request but its own.
 """
 
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ BUDGET = 5.0  # for all the choices of a request together
 _BUDGET_PER_TOKEN = 0.005
 
 _LONGEST_TOKEN = 32  # bytes
+# llguidance cannot take tokens back in a Lark grammar that has these. A false match only costs speed.
+_NO_ROLLBACK = re.compile(r"\b(stop|max_tokens)\s*=")
 
 
 Mask = NDArray[np.uint32]
@@ -71,6 +74,7 @@ class Grammar:
         self.users = 0  # matchers that are open
         self._constraint, self._tokenizer, self._end_ids = constraint, tokenizer, end_ids
         self._budget = BUDGET
+        self._rolls_back = _NO_ROLLBACK.search(constraint.text) is None
 
     def compile(self) -> None:
         try:
@@ -87,6 +91,7 @@ class Grammar:
     def outlook(self, matcher: LLMatcher, tokens: list[int], suggested: Guesses | None) -> Outlook:
         """Take `tokens`, then look ahead along what is forced or `suggested`. With None, do not look ahead."""
         started = time.thread_time()
+        suggested = suggested if self._rolls_back else None
         matcher.consume_tokens(tokens)
         masks: list[Mask] = []
         guesses: Guesses = []
@@ -126,7 +131,7 @@ class Grammar:
         text = token_bytes[longest]
         if not all(text.startswith(token_bytes[token]) for token in tokens):
             return mask, None
-        if len(tokens) > 1 and not self._is_fixed(matcher, text):
+        if len(tokens) > 1 and not (self._rolls_back and self._is_fixed(matcher, text)):
             return mask, None
         mask[:] = 0
         mask[longest // 32] = 1 << longest % 32

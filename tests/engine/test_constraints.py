@@ -262,3 +262,12 @@ def test_a_grammar_that_spends_its_budget_fails_alone(schedule, monkeypatch):
         events |= {event.id: event for event in scheduler.step()}
     assert (events[0].param, events[1].finish) == ("constraint", "length")
     assert "too long" in events[0].error
+
+
+@pytest.mark.parametrize(
+    ("rule", "pattern"),
+    [("rest[max_tokens=2]: /[a-z]+/", "[a-z]+!"), ('rest[stop="."]: /[a-z]{0,3}/', r"[a-z]{0,3}\.?!")],
+)
+def test_a_grammar_that_cannot_be_rolled_back_is_followed_without_looking_ahead(model, rule, pattern):
+    text = model.chat("Selam", grammar=f'start: "bugün hava " rest "!"\n{rule}', seed=1, max_tokens=40)
+    assert re.fullmatch("bugün hava " + pattern, text)
