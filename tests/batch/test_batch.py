@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import papagan
 from papagan import api
+from papagan.engine import embedding
 from papagan.errors import PapaganError
 from papagan_training.batch import cli
 from papagan_training.batch.journal import Journal
@@ -106,6 +107,14 @@ def test_embeddings(batch, tmp_path):
     response = CreateEmbeddingResponse.model_validate(read_lines(tmp_path / "out.jsonl")[0]["response"]["body"])
     with papagan.load(folder) as encoder:
         assert response.data[1].embedding == pytest.approx(encoder.embed(["deniz"]).values[0].tolist(), abs=1e-2)
+
+
+def test_lines_wait_for_an_encoder_whose_queue_is_full(batch, tmp_path, monkeypatch):
+    monkeypatch.setattr(embedding, "MOST_WAITING_TOKENS", 1)
+    lines = [line(str(n), "/v1/embeddings", input=["bugün hava " * 4] * 32) for n in range(12)]
+    (tmp_path / "in.jsonl").write_text("\n".join(lines), "utf-8")
+    batch("in.jsonl", "--out", "out.jsonl", model=write_embedder(tmp_path / "embedder"))
+    assert [len(each["response"]["body"]["data"]) for each in read_lines(tmp_path / "out.jsonl")] == [32] * 12
 
 
 def test_a_tables_cells_fill_the_prompt_and_stay_beside_the_answers(batch, model, tmp_path):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from papagan.api import Model
 from papagan.encoders import Encoder
-from papagan.errors import EngineStopped, PapaganError, RequestError
+from papagan.errors import EngineStopped, PapaganError, QueueFull, RequestError
 from papagan.files import write_aside
 from papagan_training.batch.journal import Journal, check_output, file_digest, open_journal
 from papagan_training.common.digests import digest
@@ -101,11 +101,16 @@ class _Run:
         return self._offsets
 
     def _start(self, model: Model | Encoder, index: int, key: str, row: Row) -> None:
-        try:
-            started = self._kind.start(model, row)
-        except RequestError as error:
-            self._fail(index, row, error)
-            return
+        started = None
+        while started is None:
+            try:
+                started = self._kind.start(model, row)
+            except RequestError as error:
+                self._fail(index, row, error)
+                return
+            except QueueFull:  # an encoder counts tokens, and a line may hold thousands of texts
+                for _ in range(-(-len(self._running) // 2)):
+                    self._collect()
         self._running[started.future] = index, key, row, started
         started.future.add_done_callback(self._done.put)
 
