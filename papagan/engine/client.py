@@ -82,7 +82,7 @@ class Engine:
         except (EOFError, OSError):
             first = Ended(EngineStopped("The engine ended while loading the model; it may have run out of memory."))
         if isinstance(first, Ended):
-            self._connection.close()
+            self.abort()  # a process whose device has failed may never exit by itself
             self._worker.join()
             raise first.reason
         self.info = first.info

@@ -1,5 +1,6 @@
 """The engine as its callers see it: failures show, and a full queue is shared."""
 
+import multiprocessing
 import os
 import queue
 import signal
@@ -10,12 +11,14 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import papagan
+from papagan import api
 from papagan.api import Model
+from papagan.backends import build_scheduler
 from papagan.engine import client
 from papagan.engine.admission import Submission, check_queue
 from papagan.engine.client import Engine
 from papagan.engine.request import Request
-from papagan.errors import EngineStopped, PapaganError, QueueFull
+from papagan.errors import EngineStopped, KernelsFailed, PapaganError, QueueFull
 from papagan.options import Options
 from papagan.sampling import Sampling
 from tests import tiny
@@ -74,6 +77,25 @@ def test_the_watchdog_ends_a_worker_that_hangs_and_spares_one_that_idles(tiny_mo
             model.chat("Selam")
         assert "hung" in model.engine.failure
     assert not model.engine._worker.is_alive()
+
+
+def build_with_broken_kernels(path, options, assets):
+    if not options.kernels:
+        return build_scheduler(path, options, assets)
+    if assets is None:  # in a process of its own, which the broken device then keeps from exiting
+        threading.Thread(target=time.sleep, args=[600]).start()
+    raise KernelsFailed("A kernel broke the device.")
+
+
+def test_a_process_whose_kernels_failed_is_replaced_by_one_without_them(tiny_model, monkeypatch, caplog):
+    monkeypatch.setattr(api, "build_scheduler", build_with_broken_kernels)
+    with pytest.raises(KernelsFailed):  # the caller's own process cannot be replaced
+        papagan.load(tiny_model)
+    others = multiprocessing.active_children()
+    with Model(tiny_model, Options(), own_process=True) as model:
+        assert len(model.respond("Selam", max_tokens=3, ignore_eos=True).tokens) == 3
+        assert len(set(multiprocessing.active_children()) - set(others)) == 1
+    assert "A kernel broke the device. Starting again without them." in caplog.text
 
 
 def test_a_model_that_gives_only_nan_is_refused(tmp_path, tiny_tokenizer):
