@@ -47,9 +47,13 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        # This interpreter's pip finds Papağan installed, from wherever it came, and adds only the extra.
-        command = f'{shlex.quote(sys.executable)} -m pip install "papagan[{extra}]"'
-        if extra == "gguf" and sys.platform == "linux":  # GCC 12 would miscompile llama.cpp's AMX code
-            command = f'CXXFLAGS="-fno-tree-dse -fno-dse" {command}'
-        advice = f"Run: {command}" + (f"\n{COMPOSE_GGUF_ADVICE}" if extra == "gguf" else "")
-        raise PapaganError(f"This needs the '{extra}' extra ({error.name} is not installed). {advice}") from error
+        raise missing_extra(extra, error.name) from error
+
+
+def missing_extra(extra: str, module: str | None) -> PapaganError:
+    # This interpreter's pip finds Papağan installed, from wherever it came, and adds only the extra.
+    command = f'{shlex.quote(sys.executable)} -m pip install "papagan[{extra}]"'
+    if extra == "gguf" and sys.platform == "linux":  # GCC 12 would miscompile llama.cpp's AMX code
+        command = f'CXXFLAGS="-fno-tree-dse -fno-dse" {command}'
+    advice = f"Run: {command}" + (f"\n{COMPOSE_GGUF_ADVICE}" if extra == "gguf" else "")
+    return PapaganError(f"This needs the '{extra}' extra ({module} is not installed). {advice}")

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from urllib.parse import unquote
 
+import gguf
 import pytest
 from huggingface_hub import constants, file_download
 from huggingface_hub.utils import _http
@@ -16,6 +17,7 @@ from papagan.commands import models
 from papagan.encoders import Encoder
 from papagan.errors import PapaganError
 from papagan.formats.folder.config import to_hf
+from papagan.formats.hub import download
 from papagan.formats.hub.names import HubName, choose_gguf, parse_hub_name
 from tests import tiny
 from tests.encoders.tiny import write_embedder
@@ -165,6 +167,28 @@ def test_the_architecture_is_checked_before_the_weights_are_fetched(hub, changes
     with pytest.raises(PapaganError, match=f"me/model cannot be run.*{message}"):
         fetch("me/model")
     assert "model.safetensors" not in hub.asked
+
+
+def test_without_llama_cpp_a_gguf_that_needs_it_is_not_fetched(hub, tmp_path, monkeypatch):
+    for architecture in ("gemma3", "qwen3"):
+        writer = gguf.GGUFWriter(tmp_path / architecture, architecture)
+        writer.add_string("x" * ord("a"), "the length of this key reads as a letter")
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.close()
+        hub.files[f"{architecture}.gguf"] = (tmp_path / architecture).read_bytes()
+    monkeypatch.setattr(download, "find_spec", lambda name: None)
+    with pytest.raises(PapaganError, match=r"is a gemma3 model, and was not fetched.*papagan\[gguf\]"):
+        fetch("me/model:gemma3.gguf")
+    assert hub.asked == ["gemma3.gguf"] and not list(tmp_path.glob("cache/**/*.gguf"))
+    ours = fetch("me/model:qwen3.gguf")
+    constants.HF_HUB_OFFLINE = True
+    assert fetch("me/model:qwen3.gguf") == ours
+    with pytest.raises(PapaganError, match="HF_HUB_OFFLINE forbids"):
+        fetch("me/model:gemma3.gguf")
+    constants.HF_HUB_OFFLINE = False
+    monkeypatch.setattr(download, "find_spec", lambda name: object())
+    assert fetch("me/model:gemma3.gguf").read_bytes() == hub.files["gemma3.gguf"]
 
 
 def test_a_description_comes_without_weights_and_weights_come_with_progress(hub):

@@ -1,17 +1,23 @@
 """Fetching a model. Files are fetched by name, which spares the GGUFs and pickles that often lie beside the weights."""
 
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
-from papagan.errors import PapaganError
+from papagan.errors import PapaganError, missing_extra
 from papagan.formats.assets import ASSET_FILES, NAMED_TEMPLATES
 from papagan.formats.encoder import config as encoder
 from papagan.formats.encoder.tokenizer import VOCABULARY
 from papagan.formats.folder.config import read_config
 from papagan.formats.folder.names import INDEX, WEIGHTS, shard_names
+from papagan.formats.gguf.names import ARCHITECTURES
 from papagan.formats.hub.cache import cached_files
 from papagan.formats.hub.names import HubName, Progress, choose_gguf, gguf_models, gguf_parts
 from papagan.formats.hub.repository import Repository
 from papagan.formats.importer.detect import PUBLISHED, has_foreign_config
+
+# The key, the type "string", a length and the name. llama.cpp's tools write it first.
+_GGUF_ARCHITECTURE = re.compile(rb"general\.architecture\x08\0{3}(.)\0{7}([\w.-]+)", re.DOTALL)
 
 
 def download(name: HubName, progress: Progress | None = None, *, weights: bool = True) -> Path:
@@ -95,5 +101,17 @@ def _gguf(repository: Repository, name: HubName) -> Path:
         if not gguf_models(files) and (listed is None or name.gguf is None):
             raise repository.lacks(f"{name.gguf} file" if name.gguf else "config.json")
         file = choose_gguf(name, files)
+    if find_spec("llama_cpp") is None:
+        _check_gguf_architecture(repository, gguf_parts(file)[0])
     parts = [repository.get(part) for part in gguf_parts(file)]
     return parts[0]
+
+
+def _check_gguf_architecture(repository: Repository, file: str) -> None:
+    """Without llama.cpp, only our own families run."""
+    found = _GGUF_ARCHITECTURE.search(repository.peek(file, 4096))
+    architecture = found[2][: found[1][0]].decode() if found else None
+    if architecture in (None, *ARCHITECTURES.values()):
+        return
+    reason = missing_extra("gguf", "llama_cpp")
+    raise PapaganError(f"{file} of {repository.name} is a {architecture} model, and was not fetched. {reason}")

@@ -4,8 +4,17 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.utils import tqdm
+from huggingface_hub import (
+    HfApi,
+    constants,
+    errors,
+    get_session,
+    get_token,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
+from huggingface_hub.utils import build_hf_headers, tqdm
 
 from papagan.errors import PapaganError
 from papagan.formats.hub.names import HubName, Progress
@@ -65,6 +74,19 @@ class Repository:
             raise PapaganError(f"Could not fetch {file} of {self.name}: {_first_line(error)}.") from None
         self._commit = Path(found).parents[file.count("/")].name
         return Path(found)
+
+    def peek(self, file: str, size: int) -> bytes:
+        """Up to `size` bytes from the start of a file that is not cached. Any fault is left for `get` to name."""
+        revision = self._commit or self.name.revision
+        headers = build_hf_headers() | {"Range": f"bytes=0-{size - 1}"}
+        try:
+            if self.outage or try_to_load_from_cache(self.name.repo, file, revision=revision):
+                return b""
+            url = hf_hub_url(self.name.repo, file, revision=revision)
+            with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=10) as response:
+                return next(response.iter_bytes(size), b"")
+        except (errors.HTTPError, errors.OfflineModeIsEnabled, ValueError):
+            return b""
 
     def files(self) -> list[str] | None:
         """None if the hub is out of reach, or is a mirror that does not list."""
