@@ -121,7 +121,7 @@ class Grammar:
         return Outlook(masks, guesses[: max(0, len(masks) - 1)])
 
     def _mask(self, matcher: LLMatcher) -> tuple[Mask, int | None]:
-        """With the token, if only one is left: fixed text keeps its longest token alone, so that it takes few steps."""
+        """With the token, if only one is left: a fixed word keeps its longest token alone, so it takes few steps."""
         mask = np.frombuffer(matcher.compute_bitmask(), np.uint32).copy()
         tokens, token_bytes = _few_tokens(mask), self._tokenizer.token_bytes
         if not tokens or not all(token_bytes[token] for token in tokens):
@@ -131,7 +131,9 @@ class Grammar:
         text = token_bytes[longest]
         if not all(text.startswith(token_bytes[token]) for token in tokens):
             return mask, None
-        if len(tokens) > 1 and not (self._rolls_back and self._is_fixed(matcher, text)):
+        # Signs are left to the model: it may cut `"}}` after the quote, and is misled if it is made to cut elsewhere.
+        is_word = text.strip().isalnum()
+        if len(tokens) > 1 and not (is_word and self._rolls_back and self._is_fixed(matcher, text)):
             return mask, None
         mask[:] = 0
         mask[longest // 32] = 1 << longest % 32

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import papagan
+from papagan.checkpoint.locate import MINI
 from papagan.engine import masks
 from papagan.engine.backend import StepCost
 from papagan.engine.constraint import Constraint
@@ -202,6 +203,22 @@ def test_forced_text_is_never_worked_out_beyond_the_answer(model):
         '%llguidance {"no_forcing": false}\nstart: /(a{60000}){60000}/',
     ):
         assert set(model.respond("Selam", grammar=grammar, max_tokens=5).text) == {"a"}
+
+
+def test_a_fixed_word_is_forced_and_fixed_punctuation_is_cut_by_the_model():
+    tokenizer = load_tokenizer(MINI)
+
+    def first_pieces(text):
+        grammar = masks.Grammar(
+            Constraint.choice([text]), tokenizer, frozenset([tokenizer.eos_id]), masks.MaskThreads()
+        )
+        grammar.users = 1
+        grammar.compile()
+        bits = np.unpackbits(grammar.start[1].masks[0].view(np.uint8), bitorder="little")
+        return {tokenizer.token_bytes[token] for token in np.flatnonzero(bits)}
+
+    assert first_pieces("lar") == {b"lar"}
+    assert first_pieces("...") >= {b".", b"..."}
 
 
 def test_an_answer_that_is_whole_with_its_last_token_is_not_cut_off(model):
