@@ -81,6 +81,8 @@ def read_model(path: Path, kinds: Collection[str]) -> GgufModel:
         config = _config(_FAMILIES[architecture], settings, {key: each.shape for key, (_, each) in tensors.items()})
     except (LookupError, TypeError, ValueError, ArithmeticError, PapaganError) as error:
         raise OtherModel(f"its settings are unusual ({error})") from None
+    if not settings.pop("attention.causal", True):
+        raise OtherModel("its attention is not causal")
     unknown = sorted(key for key, value in settings.items() if value and key not in _HARMLESS)
     if unknown:
         raise OtherModel(f"it sets {prefix}{unknown[0]}")

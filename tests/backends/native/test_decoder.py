@@ -25,6 +25,7 @@ from papagan.engine.backend import Pick, Span
 from papagan.engine.request import Request
 from papagan.errors import PapaganError
 from papagan.formats.assets import read_assets
+from papagan.formats.gguf import read_model
 from papagan.formats.gguf.writer import write_gguf
 from papagan.model.config import LinearScaling, Llama3Scaling, YarnScaling
 from papagan.options import Options
@@ -202,6 +203,14 @@ def test_other_ggufs_go_to_llama_cpp(wide_model, gguf_of):
         choose_backend(gguf_of("Q3_K_M"), Options(backend="native"))
     with pytest.raises(PapaganError, match="runs a model folder"):
         choose_backend(gguf_of("Q4_K_M"), Options(backend="torch"))
+
+
+@pytest.mark.parametrize(("key", "value"), [("attention.causal", False), ("expert_count", 8)])
+def test_a_setting_that_we_would_not_follow_is_not_passed_over(gguf_of, monkeypatch, key, value):
+    header = read_model.read_header(gguf_of("Q4_0"))
+    header.metadata[f"llama.{key}"] = value
+    monkeypatch.setattr(read_model, "read_header", lambda _: header)
+    assert choose_backend(gguf_of("Q4_0"), Options(device="cpu")) == "llamacpp"
 
 
 @pytest.mark.skipif("avx2" not in host_features(), reason="needs an x86 processor with AVX2")

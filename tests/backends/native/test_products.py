@@ -101,3 +101,11 @@ def test_quantising_is_at_least_as_close_as_plain_rounding(packer, kind):
     ours = rows_of(packer.quantised(packer.floats(values), kind))
     assert np.square(ours - values).mean() <= 1.01 * allowed
     assert not ours[3].any()
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_K"])
+def test_quantising_does_not_hide_a_nan(packer, kind):
+    values = np.ones((ROWS, WIDTH), np.float32)
+    values[5, 300] = np.nan
+    rows = rows_of(packer.quantised(packer.floats(values), kind))
+    assert np.flatnonzero(np.isnan(rows).any(1)).tolist() == [5]

@@ -150,3 +150,8 @@ def quantise(address: int, first: int, last: int, scratch: int) -> None:
                 _plain_block(values + at, op.importance + at, op.largest, out, scratch)
             else:
                 _k_block(values + at, op.importance + at, op.largest, out, scratch)
+        total = f32(0)
+        for n in range(count * op.weights):
+            total += floats(values)[n]
+        if not abs(total) < np.inf:  # rounding would hide damaged weights; every block starts with its scale
+            shorts(op.out + row * count * op.size)[0] = to_half(f32(np.nan))
