@@ -3,7 +3,7 @@
     python bench/faq.py MODEL bench/faq/library.csv [SETTING...]
 
 The sheets are model-written. Their third column rewords each question, and training never reads it. An answer counts
-if it is the sheet's, word for word, with the tuned model's own sampling defaults. The defaults were chosen on shop.csv.
+if it is the sheet's, word for word, with the tuned model's own sampling defaults.
 """
 
 import csv
@@ -32,6 +32,9 @@ def main(model, sheet, *settings):
     wrong = [(row[2], each.text) for row, each in zip(rows, answers, strict=True) if each.text.strip() != row[1]]
     for question, answer in wrong:
         print(f"Wrong: {question} -> {answer}")
+    for each in result.comparison["general"]["answers"]:
+        if not each["right"]:
+            print(f"Wrong: {each['question']} -> {each['after']!r}, and before {each['before']!r}")
     for kind, counts in result.comparison.items():
         print(f"{kind}: {counts['before']} before and {counts['after']} after, of {counts['asked']}")
     print(f"reworded: {len(rows) - len(wrong)} of {len(rows)}")

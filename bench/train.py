@@ -1,7 +1,7 @@
 """Pretraining speed, on random tokens.
 
     python bench/train.py          a small model on the CPU, against transformers' Trainer
-    python bench/train.py --gpu    Papağan 1.3B at context 2048; the target is 55,000 tokens/s under 70 GB on an H100
+    python bench/train.py --gpu    Papağan 1.3B at context 2048
 
 Anything else is a setting of ours, such as optimizer.name=muon. `trainer-N` takes N sequences at a time.
 """

@@ -39,7 +39,7 @@ def test_a_file_overrides_its_preset_and_the_command_line_both(tmp_path):
     assert PretrainSettings.model_validate(settings.model_dump()) == settings
     assert load_settings(PretrainSettings, str(tmp_path / "s.yaml"), [], {"steps": 7, "init": None}).tokens is None
     tuning = load_settings(SftSettings, None, ["optimizer.lr=1", "lora.targets=q,v", "replay.weights.a.txt=2"])
-    assert (tuning.optimizer.name, tuning.lora.targets, tuning.replay.weights) == ("adamw", ("q", "v"), {"a.txt": 2})
+    assert (tuning.optimizer.lr, tuning.lora.targets, tuning.replay.weights) == (1, ("q", "v"), {"a.txt": 2})
 
 
 @pytest.mark.parametrize(
