@@ -7,29 +7,29 @@ from pathlib import Path
 
 import servers
 from footprint import FOOTPRINT, footprint, weight_bytes
-from load import Load, measure, speed
+from load import Load, make_prompt, measure, speed
 from tables import COMPARISON, alternate, comparison, table
 
 
-def faster_mode(gguf: Path, load: Load) -> str:
+def faster_mode(gguf: Path, load: Load, make: Callable) -> str:
     """llama-server's cache mode that is faster on one try, with the load's clients and a quarter of its tokens."""
     if load.clients == 1:
         return "--kv-unified"  # with one slot they are the same
     speeds, trial = {}, Load(load.clients, -(-load.words // 4), -(-load.tokens // 4))
     for mode in ("--kv-unified", "--no-kv-unified"):
         with servers.llama_server(gguf, load.clients, load.words + load.tokens, mode) as server:
-            speeds[mode] = measure(server.url, *trial).tokens_per_second
+            speeds[mode] = measure(server.url, *trial, make=make).tokens_per_second
     return max(speeds, key=speeds.__getitem__)
 
 
-def run(files: dict[str, Path], options: argparse.Namespace) -> str:
+def run(files: dict[str, Path], options: argparse.Namespace, make: Callable = make_prompt) -> str:
     rows, costs = [], []
     for name, gguf in files.items():
         with servers.papagan(gguf) as ours:
             for load in options.loads:
-                mode = faster_mode(gguf, load)
+                mode = faster_mode(gguf, load, make)
                 with servers.llama_server(gguf, load.clients, load.words + load.tokens, mode) as peer:
-                    results = alternate([partial(measure, side.url, *load) for side in (ours, peer)], options.runs)
+                    results = alternate([partial(measure, s.url, *load, make=make) for s in (ours, peer)], options.runs)
                 mine, theirs = ([speed(load, each) for each in side] for side in results)
                 rows.append(comparison(f"{name}, {load}", mine, f"llama-server {mode}", theirs))
                 print(*rows[-1], sep=" | ", flush=True)

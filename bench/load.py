@@ -60,6 +60,11 @@ def make_prompt(words: int, rng: random.Random | None = None) -> str:
     return "".join(f" {word}" for word in (rng or random).choices(WORDS.split(), k=words))
 
 
+def make_ids(count: int) -> list[int]:
+    """A prompt for a vocabulary in which our words are not one token each."""
+    return random.choices(range(300, 2000), k=count)
+
+
 async def ask(session: aiohttp.ClientSession, url: str, body: dict) -> Answer:
     answer, usage = Answer(time.perf_counter(), [], 0), None
     body = body | {"stream": True, "stream_options": {"include_usage": True}}
@@ -106,10 +111,12 @@ def summarise(answers: list[Answer]) -> Measure:
     )
 
 
-def measure(url: str, clients: int, prompt_words: int, tokens: int, api_key: str | None = None, **fields) -> Measure:
+def measure(
+    url: str, clients: int, prompt_words: int, tokens: int, api_key: str | None = None, make=make_prompt, **fields
+) -> Measure:
     """All clients start at once, and each gets one greedy answer of exactly `tokens` tokens."""
     body = {"max_tokens": tokens, "temperature": 0, "ignore_eos": True} | fields
-    bodies = [body | {"prompt": make_prompt(prompt_words)} for _ in range(clients)]
+    bodies = [body | {"prompt": make(prompt_words)} for _ in range(clients)]
     return summarise(ask_together(f"{url}/completions", bodies, api_key))
 
 

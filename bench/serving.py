@@ -16,7 +16,7 @@ import overhead
 import servers
 import shortcuts
 import torch
-from load import Load, memory_bandwidth
+from load import Load, make_ids, memory_bandwidth
 from random_model import gguf_of, random_model
 
 from papagan.checkpoint.locate import locate
@@ -54,7 +54,7 @@ def main() -> None:
     cases = {
         "llama": lambda: against_llama_server.run({kind: large(kind) for kind in options.kinds}, options),
         "start": lambda: against_llama_server.starts(large("Q4_K_M"), options),
-        "small": lambda: against_llama_server.run(small_files(options), small),
+        "small": lambda: against_llama_server.run(small_files(options), small, make_ids),
         "openvino": lambda: against_openvino.run(large("Q4_K_M"), options),
         "interfaces": lambda: interfaces.run(large("Q4_K_M"), options),
         "drafts": lambda: shortcuts.drafts(LARGE, options),
