@@ -51,6 +51,8 @@ class Rewording:
         for row, question in enumerate(self._questions):
             for word in question:
                 self._rows_of[_stem(word)].add(row)
+        used = {word for text in (*self._answers, *self._fillers) for word in words(text)[:40] if word.isalpha()}
+        self._vocabulary = sorted(used)
         self._opening_lengths = _opening_lengths([lesson.examples[0] for lesson in lessons])
         self._hints = _own_words(self._answers, self._rows_of)
 
@@ -75,9 +77,10 @@ class Rewording:
     def question(self, row: int, draw: random.Random) -> str:
         kept = self._some_words(row, draw)
         changed = [self._change(word, draw) for word in kept]
-        if draw.random() < 0.6:
+        if draw.random() < 0.7:
             draw.shuffle(changed)
-        added = draw.sample(self._fillers, draw.randint(0, 3))
+        added = draw.sample(self._fillers, draw.randint(0, 2))
+        added += [self._unknown_word(draw) for _ in range(draw.randint(0, 2))]
         if draw.random() < 0.5:
             added += draw.sample(self._hints[row], min(len(self._hints[row]), draw.randint(1, 2)))
         for word in added:
@@ -91,11 +94,17 @@ class Rewording:
             text = text.translate(_WITHOUT_ACCENTS)
         return text + draw.choice(["?", "?", "?", ".", ""])
 
+    def _unknown_word(self, draw: random.Random) -> str:
+        """Pieces of three words. People ask with words that the sheet lacks, which must not decide the answer."""
+        first, middle, last = draw.choices(self._vocabulary, k=3)
+        return first[:2] + middle[2:4] + last[-draw.randint(1, 3) :]
+
     def _some_words(self, row: int, draw: random.Random) -> list[str]:
         """With the numbers, and with enough of the rest to fit no question that has another answer."""
         question = self._questions[row]
         for _ in range(4):
-            kept = [word for word in question if draw.random() < 0.7 or any(map(str.isdigit, word))]
+            share = draw.uniform(0.3, 0.9)
+            kept = [word for word in question if draw.random() < share or any(map(str.isdigit, word))]
             if any(len(word) >= 4 and fold(word) not in self._fillers for word in kept):
                 fitting = set.intersection(*(self._rows_of[_stem(word)] for word in kept))
                 if all(self._answers[other] == self._answers[row] for other in fitting):

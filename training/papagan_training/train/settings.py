@@ -200,7 +200,7 @@ class Conversations(Training):
 class SftSettings(Conversations):
     full: bool = False
     replay: Replay = Replay()
-    keep_skills: Whole | None = None  # general prompts a step; None: 2 for a chat model and few rows
+    keep_skills: Whole | None = None  # general prompts a step; None: 3 for a chat model and few rows
     reword: bool | None = None  # None: for a FAQ, unless `epochs` is given
     compare: bool = True  # ask the model before and after
     question_column: str | None = None

@@ -110,7 +110,7 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
 def _rate(width: int, settings: SftSettings) -> float:
     if settings.full:
         return min(0.1 / width, 1e-3)
-    return min(1.7 / width, 4e-3) if settings.reword and settings.optimizer.name == "muon" else min(1 / width, 2e-3)
+    return min(1.3 / width, 4e-3) if settings.reword and settings.optimizer.name == "muon" else min(1 / width, 2e-3)
 
 
 def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> SftSettings:
@@ -129,7 +129,7 @@ def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> Sft
     }
     if settings.keep_skills is None:
         # A base model has no answers of its own to keep, nor has a chat model under a new template.
-        chosen["keep_skills"] = 2 if few and base.assets.template and not settings.chat_template else 0
+        chosen["keep_skills"] = 3 if few and base.assets.template and not settings.chat_template else 0
     return settings.with_methods(reword).model_copy(update=chosen)
 
 
