@@ -7,7 +7,7 @@ from pathlib import Path
 
 import servers
 from footprint import FOOTPRINT, footprint, weight_bytes
-from load import Load, make_prompt, measure, speed
+from load import Load, make_prompt, measure, memory_bandwidth, speed
 from tables import COMPARISON, alternate, comparison, table
 
 
@@ -28,14 +28,17 @@ def run(files: dict[str, Path], options: argparse.Namespace, make: Callable = ma
         with servers.papagan(gguf) as ours:
             for load in options.loads:
                 mode = faster_mode(gguf, load, make)
+                alone = load.clients == 1 and load.tokens > 1
                 with servers.llama_server(gguf, load.clients, load.words + load.tokens, mode) as peer:
-                    results = alternate([partial(measure, s.url, *load, make=make) for s in (ours, peer)], options.runs)
+                    sides = [partial(measure, side.url, *load, make=make) for side in (ours, peer)]
+                    # A shared machine's bandwidth changes by the second, so it takes its turn too.
+                    bandwidths, *results = alternate([memory_bandwidth if alone else float, *sides], options.runs)
                 mine, theirs = ([speed(load, each) for each in side] for side in results)
                 rows.append(comparison(f"{name}, {load}", mine, f"llama-server {mode}", theirs))
                 print(*rows[-1], sep=" | ", flush=True)
-                if load.clients == 1 and load.tokens > 1:
+                if alone:
                     for side, runs in zip(("Papağan", "llama-server"), results, strict=True):
-                        costs.append(footprint(f"{side}, {name}, {load}", runs, weight_bytes(ours), options))
+                        costs.append(footprint(f"{side}, {name}, {load}", runs, weight_bytes(ours), bandwidths))
     return f"{table(COMPARISON, rows)}\n\n{table(FOOTPRINT, costs)}"
 
 

@@ -69,9 +69,8 @@ def main() -> None:
     torch.set_num_threads(servers.THREADS)
     options.out.mkdir(parents=True, exist_ok=True)
     for case in options.cases or [case for case in cases if case != "openvino" or "OPENVINO_PYTHON" in os.environ]:
-        options.bandwidth = small.bandwidth = memory_bandwidth()
         machine = f"{torch.cpu.get_capabilities()['cpu_name']}, {servers.THREADS} threads, "
-        machine += f"reads {options.bandwidth / 1e9:.1f} GB/s. Median (range) of {options.runs} runs."
+        machine += f"reads {memory_bandwidth() / 1e9:.1f} GB/s. Median (range) of {options.runs} runs."
         report = f"## {case}\n\n{machine}\n\n{cases[case]()}\n"
         print(report, flush=True)
         with write_aside(options.out / f"{case}.md") as path:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import sentencepiece
 import torch
 
-from papagan.formats.folder.writer import save_model
 from papagan.formats.assets import PAPAGAN_SAMPLING, Assets
+from papagan.formats.folder.writer import save_model
 from papagan.model.config import PapaganConfig, neox_config
 from papagan.model.transformer import Papagan
 from papagan.text.templates import PapaganTemplate
