@@ -18,9 +18,9 @@ def chunks_for(width: int) -> int:
     return -(-width // CHUNK)
 
 
-def padded(vector: NDArray[Any], fill: float = 0.0) -> NDArray[np.float32]:
+def padded(vector: NDArray[Any]) -> NDArray[np.float32]:
     """As float32, in whole chunks."""
-    out = np.full(chunks_for(len(vector)) * CHUNK, fill, np.float32)
+    out = np.zeros(chunks_for(len(vector)) * CHUNK, np.float32)
     out[: len(vector)] = vector
     return out
 
