@@ -22,7 +22,7 @@ def conversations(job, number):
     """A step's rows for transformers, which shifts the labels itself."""
     rows = []
     for row in job.objective.rows_of_step(number):
-        for ids, weights in job.objective.lessons[row].examples:
+        for ids, weights, _ in job.objective.lessons[row].examples:
             ids = torch.from_numpy(ids).long()
             rows.append({"input_ids": ids, "labels": ids.masked_fill(torch.from_numpy(weights == 0), IGNORED)})
     return rows

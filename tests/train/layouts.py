@@ -37,6 +37,7 @@ CASES = [
 # A run is stopped on the first layout and resumed on the second.
 MOVES = [("tied", "pipeline", "tensor")]
 TUNING = SftSettings(epochs=1, compare=False, batch_size=6, micro_batch_tokens=40, device="cpu", precision="float32")
+FAQ = TUNING.model_copy(update={"reword": True, "keep_skills": 1, "micro_batch_tokens": 400})
 PAIRS = DpoSettings(epochs=1, batch_size=6, micro_batch_tokens=80, device="cpu", precision="float32")
 
 
@@ -90,6 +91,7 @@ def main(folder, shards):
                 shutil.copytree(run, folder / f"{model}-stopped")
         pretrain(shards, run, settings(folder, model, second))
     sft(str(folder / "neox-base"), [str(folder / "chat.jsonl")], folder / "sft-fsdp", TUNING)
+    sft(str(folder / "neox-base"), [str(folder / "chat.jsonl")], folder / "faq-fsdp", FAQ)
     dpo(str(folder / "sft-fsdp/model"), [str(folder / "chat.jsonl")], folder / "dpo-fsdp", PAIRS)
     fill_one_disk(folder, shards)
 

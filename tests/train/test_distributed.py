@@ -73,6 +73,8 @@ def test_lora_under_fsdp_matches_one_process(runs):
     """The last step has two rows for four processes."""
     sft(str(runs / "neox-base"), [str(runs / "chat.jsonl")], runs / "sft", layouts.TUNING)
     assert_same_run(runs / "sft-fsdp", runs / "sft", 1e-4)
+    sft(str(runs / "neox-base"), [str(runs / "chat.jsonl")], runs / "faq", layouts.FAQ)
+    assert_same_run(runs / "faq-fsdp", runs / "faq", 1e-3)
     dpo(str(runs / "sft-fsdp/model"), [str(runs / "chat.jsonl")], runs / "dpo", layouts.PAIRS)
     assert_same_run(runs / "dpo-fsdp", runs / "dpo", 1e-3)
 

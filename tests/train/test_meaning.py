@@ -1,12 +1,10 @@
 """Fine-tuning learns what the rows mean, as `--preview` shows it."""
 
 import json
-import random
 
 import openpyxl
 import pytest
 
-from papagan.formats.assets import read_assets
 from papagan.text.messages import Message, as_messages, as_tools
 from papagan_training.train import cli
 from papagan_training.train.examples import examples_of
@@ -159,14 +157,3 @@ def test_every_row_of_a_large_sheet_is_taught(tiny_model, tmp_path):
     objective = sft_job(str(tiny_model), [write_rows(tmp_path / "d.jsonl", rows)], SftSettings()).objective
     taught = {row for step in range(1, objective.epoch_steps + 1) for row in objective.rows_of_step(step)}
     assert len(taught) == len(rows)
-
-
-def test_a_rewording_keeps_what_tells_its_question_from_the_others(tiny_model, tmp_path):
-    sheet = {"Kargo ücreti kaç lira?": "Elli.", "Montaj ücreti kaç lira?": "Yüz.", "3 kere 14 kaç eder?": "42."}
-    data = write_rows(tmp_path / "d.jsonl", [{"soru": q, "cevap": a} for q, a in sheet.items()])
-    job = sft_job(str(tiny_model), [data], SftSettings())
-    assert job.assets.defaults.temperature == 0 < read_assets(tiny_model).defaults.temperature
-    rewording, draw = job.objective._rewording, random.Random(0)
-    assembly, sums = ([rewording.question(row, draw).lower() for _ in range(100)] for row in (1, 2))
-    assert all("monta" in each and "kargo" not in each for each in assembly) and len(set(assembly)) > 80
-    assert all("3" in each and "14" in each for each in sums)

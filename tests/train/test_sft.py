@@ -126,13 +126,15 @@ def test_with_no_options_a_sheet_is_learnt_and_the_other_answers_are_held(base, 
     printed = invoke(cli.sft, start, data, "--out", tmp_path / "run")
     assert re.search(r"word for word +0 of 4 +4 of 4", printed)
     general = json.loads((tmp_path / "run/result.json").read_bytes())["comparison"]["general"]["answers"]
-    assert sum(each["after"] == "bilim" for each in general) > len(general) / 2  # which no row of the sheet teaches
+    assert sum(each["after"] == "bilim" for each in general) >= 0.8 * len(general)  # which no row of the sheet teaches
     with papagan.load(tmp_path / "run/model") as model:
         assert model.chat("Acaba neresi başkent") == "Ankara"
 
 
-def test_lora_resumes_bit_for_bit_late_in_an_epoch(tiny_neox, tmp_path, monkeypatch):
-    data, options = pairs(tmp_path / "d.jsonl", 20), settings(batch_size=6, lora={"dropout": 0.2})
+@pytest.mark.parametrize("faq", [False, True])
+def test_lora_resumes_bit_for_bit_late_in_an_epoch(tiny_neox, tmp_path, monkeypatch, faq):
+    data = pairs(tmp_path / "d.jsonl", 20)
+    options = settings(batch_size=6, lora={"dropout": 0.2}, reword=faq, keep_skills=2 * faq)
     sft(str(tiny_neox), data, tmp_path / "whole", options)
     plain = Trainer.step
 
@@ -147,7 +149,8 @@ def test_lora_resumes_bit_for_bit_late_in_an_epoch(tiny_neox, tmp_path, monkeypa
     sft(str(tiny_neox), data, tmp_path / "run", options)
     assert_same_run(tmp_path / "run", tmp_path / "whole")
     tokens = column(tmp_path / "run", "tokens")[1:]  # after the row of step 0
-    assert tokens[7] == 2 * tokens[3] and tokens[4] - tokens[3] != tokens[0]  # all rows again, in another order
+    if not faq:
+        assert tokens[7] == 2 * tokens[3] and tokens[4] - tokens[3] != tokens[0]  # all rows again, in another order
     with pytest.raises(PapaganError, match=r"different run.*rows"):
         sft(str(tiny_neox), pairs(tmp_path / "d.jsonl", 20, seed=5), tmp_path / "run", options)
 

@@ -6,9 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from papagan.api import Model, load
+from papagan.engine.request import MAX_TOP_LOGPROBS, Result
 from papagan.errors import RequestError
 from papagan.files import read_json, write_json
 from papagan.formats.assets import Assets
@@ -16,7 +18,7 @@ from papagan.text.messages import Message
 from papagan_training.common.digests import digest
 from papagan_training.common.settings import read_yaml
 from papagan_training.common.text import fold, stem, words
-from papagan_training.train.examples import Example, Lesson, answer_example, shuffled
+from papagan_training.train.examples import Example, Guide, Lesson, answer_example, shuffled
 from papagan_training.train.world import World
 
 logger = logging.getLogger(__name__)
@@ -24,6 +26,7 @@ logger = logging.getLogger(__name__)
 BEFORE = "before.json"
 _ASKED_ROWS = 50
 _GENERAL_TOKENS = 24  # of a general answer
+_KEPT_WEIGHT = 2  # of its tokens, against those of the rows
 _MOST_TOKENS = 256  # of a row's answer that is compared
 
 
@@ -70,7 +73,7 @@ class BeforeAfter:
             yield _Question(text, prompt, expected, _GENERAL_TOKENS)
 
     def _row(self, lesson: Lesson) -> _Question:
-        ids, weights = lesson.examples[0]
+        ids, weights, _ = lesson.examples[0]
         start = lesson.examples[0].prompt_length
         length = [*(weights[start:] > 0), False].index(False)
         answer = ids[start : start + min(length, _MOST_TOKENS)].tolist()
@@ -89,32 +92,37 @@ class BeforeAfter:
         """The answers are stored, so that every process and a resumed run train on the same ones."""
         if not (self._kept or self._questions):
             return
-        path, asked = run / BEFORE, digest([self._to_keep, self._questions])
+        path, asked = run / BEFORE, digest([self._to_keep, self._questions, MAX_TOP_LOGPROBS])
         with world.together():
             if world.first and not (path.exists() and read_json(path).get("asked") == asked):
                 logger.info("Asking the model before it is tuned.")
                 with _serve(self._start, world) as model:
                     write_json(path, {"asked": asked, "kept": self._own_answers(model), **self._ask(model)})
-        self._kept = [answer_example(prompt, answer) for prompt, answer in read_json(path)["kept"] if answer]
+        self._kept = [_guided(**each) for each in read_json(path)["kept"]]
 
-    def _own_answers(self, model: Model) -> list[tuple[list[int], list[int]]]:
+    def _own_answers(self, model: Model) -> list[dict[str, Any]]:
         """In the languages in which the model knows something, or else in all.
 
         In a language that it lacks it rambles, and keeping that would teach it to ramble on reworded questions too.
         """
         known = [language for language, checks in self._checks.items() if self._keep and self._knows(model, checks)]
         questions = [question for language in known or self._to_keep for question in self._to_keep[language]]
-        return list(zip((each.prompt for each in questions), _answers(model, questions, temperature=0), strict=True))
+        results = _answers(model, questions, temperature=0, logprobs=MAX_TOP_LOGPROBS)
+        return [
+            {"prompt": question.prompt, "answer": result.tokens, "likeliest": [score.top for score in result.scores]}
+            for question, result in zip(questions, results, strict=True)
+            if result.tokens
+        ]
 
     def _knows(self, model: Model, checks: Sequence[_Question]) -> bool:
-        answers = map(self._text, _answers(model, checks, temperature=0))
+        answers = (self._text(each.tokens) for each in _answers(model, checks, temperature=0))
         return 2 * sum(map(_mentions, answers, (each.expected for each in checks))) >= max(1, len(checks))
 
     def _ask(self, model: Model) -> dict[str, list[str]]:
         """Rows with the model's own sampling. General questions greedily, so that only the weights differ."""
         sampling = {"rows": None, "general": 0}
         return {
-            kind: [self._text(ids) for ids in _answers(model, questions, temperature=sampling[kind])]
+            kind: [self._text(each.tokens) for each in _answers(model, questions, temperature=sampling[kind])]
             for kind, questions in self._questions.items()
         }
 
@@ -146,11 +154,16 @@ def _serve(folder: Path, world: World) -> Model:
     return load(folder, device=str(world.device), threads=torch.get_num_threads())
 
 
-def _answers(model: Model, questions: Sequence[_Question], temperature: float | None) -> list[list[int]]:
-    requests = [
-        model.request(each.prompt, max_tokens=each.max_tokens, seed=0, temperature=temperature) for each in questions
-    ]
-    return [result.tokens for result in model.run(requests)] if requests else []
+def _answers(model: Model, questions: Sequence[_Question], **settings: Any) -> list[Result]:
+    requests = [model.request(each.prompt, max_tokens=each.max_tokens, seed=0, **settings) for each in questions]
+    return model.run(requests) if requests else []
+
+
+def _guided(prompt: list[int], answer: list[int], likeliest: list[list[tuple[int, float]]]) -> Example:
+    """Learning the answer's own tokens would make the model surer than it was, and so change it."""
+    ids, weights, _ = answer_example(prompt, answer)
+    tokens, logprobs = np.array(likeliest).transpose(2, 0, 1)
+    return Example(ids, _KEPT_WEIGHT * weights, Guide(tokens.astype(np.int64), np.exp(logprobs, dtype=np.float32)))
 
 
 def _mentions(answer: str, word: str) -> bool:

@@ -19,9 +19,17 @@ LEAST_ROWS_TO_VALIDATE = 500
 MOST_VALIDATION_ROWS = 1000
 
 
+class Guide(NamedTuple):
+    """For each token of an answer, the tokens that a model found likeliest in its place, and their probabilities."""
+
+    ids: np.ndarray
+    shares: np.ndarray
+
+
 class Example(NamedTuple):
     ids: np.ndarray
     weights: np.ndarray  # above zero on the answers' tokens and their end tokens
+    guide: Guide | None = None  # what is learnt in the place of those tokens themselves
 
     @property
     def size(self) -> int:
@@ -67,7 +75,7 @@ def examples_of(lessons: Iterable[Lesson]) -> Iterator[Example]:
 
 def lessons_digest(lessons: Iterable[Lesson]) -> str:
     digest = hashlib.sha256()
-    for ids, weights in examples_of(lessons):
+    for ids, weights, _ in examples_of(lessons):
         learnt = weights > 0
         digest.update(ids.tobytes() + learnt.tobytes() + weights[learnt & (weights != 1)].tobytes())
     return digest.hexdigest()

@@ -83,6 +83,90 @@ en:
     - How often should I water a cactus?
     - What are clouds made of?
     - Give me three words that rhyme with light.
+    - What is the capital of Peru?
+    - What is the capital of Norway?
+    - What is the capital of Thailand?
+    - Which city is the capital of Austria?
+    - What is the chemical symbol for sodium?
+    - What is the symbol for potassium?
+    - Who wrote Oliver Twist?
+    - Who wrote War and Peace?
+    - Who is the author of Don Quixote?
+    - Who painted The Starry Night?
+    - Which planet has the most famous rings?
+    - Which is the coldest continent?
+    - Which bird is the fastest?
+    - What is the hardest mineral?
+    - What is the deepest lake?
+    - What is the largest island?
+    - In which country is Machu Picchu?
+    - In which city is the Colosseum?
+    - Which country is Lisbon in?
+    - Which sea lies between Europe and Africa?
+    - What colour is a ruby?
+    - What do silkworms produce?
+    - What do pandas eat?
+    - Which organ filters the blood?
+    - Which gas do we need to breathe?
+    - What is frozen water called?
+    - What is a baby sheep called?
+    - Which animal is called the king of the jungle?
+    - Who invented the light bulb?
+    - Who discovered radium?
+    - Who was the first person in space?
+    - Who built the Taj Mahal?
+    - Who was Napoleon?
+    - What did Gutenberg invent?
+    - When did the Titanic sink?
+    - In which year did the Berlin Wall fall?
+    - How many legs does a spider have?
+    - How many sides has a hexagon?
+    - How many days are in a leap year?
+    - What is 15 plus 27?
+    - What is half of 90?
+    - At what temperature does water boil?
+    - What is the speed of light?
+    - What is the currency of Britain?
+    - What language do people speak in Austria?
+    - Which sport uses a shuttlecock?
+    - What is sushi made of?
+    - Where does coffee come from?
+    - Which fruit is dried to make raisins?
+    - What is bread made from?
+    - What is the plural of mouse?
+    - What is the past tense of swim?
+    - What does the word fragile mean?
+    - How do you say thank you in German?
+    - What does CPU stand for?
+    - What is a database?
+    - Which company makes the iPhone?
+    - How do I print a line in Python?
+    - What is DNA?
+    - What is a black hole?
+    - What is a volcano?
+    - Why is the sea salty?
+    - Why do cats purr?
+    - How does a magnet work?
+    - How do bats find their way?
+    - What does a compass show?
+    - What is a telescope used for?
+    - What does a vet do?
+    - Are whales fish?
+    - Is glass a liquid?
+    - Does the Moon have air?
+    - Which is heavier, lead or wood?
+    - Name a string instrument.
+    - Name two root vegetables.
+    - Recommend a film for children.
+    - Write a birthday greeting.
+    - Give me an example of a metaphor.
+    - Tell me a fact about owls.
+    - Describe a thunderstorm.
+    - My tomato plants are turning brown.
+    - I want to learn the guitar.
+    - Good evening!
+    - Who are you?
+    - Thanks, that was helpful.
   checks:
     What is the capital of France?: Paris
     What is the capital of Italy?: Rome
@@ -128,6 +212,66 @@ tr:
     - Atom nelerden oluşur?
     - Satrançta at nasıl hareket eder?
     - Ege Bölgesi'nin iklimi nasıldır?
+    - Norveç'te hangi para birimi kullanılır?
+    - Nil Nehri hangi ülkeden geçer?
+    - Van Gölü tatlı su mudur?
+    - Kapadokya neyiyle ünlüdür?
+    - Ağrı Dağı kaç metredir?
+    - Karadeniz'de en çok ne yetişir?
+    - Çalıkuşu romanını kim yazdı?
+    - İstiklal Marşı'nın şairi kimdir?
+    - Nasreddin Hoca nerede yaşamış?
+    - Piri Reis neyle tanınır?
+    - Telefonu kim icat etti?
+    - Malazgirt Savaşı ne zaman oldu?
+    - Hititler hangi bölgede yaşadı?
+    - Piramitleri kimler yaptı?
+    - On beş artı yirmi yedi kaçtır?
+    - Üçgenin iç açıları toplamı kaç derecedir?
+    - Bir yılda kaç hafta vardır?
+    - Su kaç derecede kaynar?
+    - Örümceğin kaç bacağı olur?
+    - Balinalar balık mıdır?
+    - Kediler neden mırlar?
+    - İpek hangi canlıdan elde edilir?
+    - Kanı hangi organ temizler?
+    - Deniz suyu niçin tuzludur?
+    - Ay neden şekil değiştirir?
+    - Gökkuşağında hangi renkler var?
+    - Mıknatıs neleri çeker?
+    - Pusula ne işe yarar?
+    - Kara delik nedir?
+    - Yanardağlar nasıl patlar?
+    - Mercimek çorbası nasıl yapılır?
+    - Baklavanın içinde ne olur?
+    - Kahve nerede yetişir?
+    - Akşama ne pişirsem?
+    - Daha iyi uyumak için ne önerirsin?
+    - Sınavdan önce çok heyecanlanıyorum.
+    - Gitar çalmayı öğrenmek istiyorum.
+    - Bir doğum günü mesajı yaz.
+    - Sonbaharı bir cümleyle betimle.
+    - Bana bir bilmece sor.
+    - Bir atasözü söyle.
+    - Göz kulak olmak deyimi ne anlama gelir?
+    - Sıfat ile zamir arasındaki fark nedir?
+    - Cömert sözcüğüyle bir cümle kur.
+    - Almancada nasıl teşekkür edilir?
+    - Enflasyon ne demek?
+    - Demokrasiyi kısaca açıkla.
+    - Algoritma nedir?
+    - Python'da liste nasıl sıralanır?
+    - Voleybol kaç kişiyle oynanır?
+    - Bağlamanın kaç teli vardır?
+    - Veterinerler ne iş yapar?
+    - Hangi kuş en hızlı uçar?
+    - En sert maden hangisidir?
+    - Matbaayı kim buldu?
+    - Sen kimsin?
+    - İyi akşamlar!
+    - Sağ ol, çok yardımcı oldun.
+    - Bugün nasılsın?
+    - Bana güzel bir film öner.
   checks:
     Türkiye'nin başkenti neresidir?: Ankara
     Fransa'nın başkenti neresidir?: Paris

@@ -6,7 +6,8 @@ from torch.utils.checkpoint import checkpoint
 
 from papagan.model.transformer import Papagan
 from papagan_training.train.attention import attention_for
-from papagan_training.train.loss import head_loss, target_losses
+from papagan_training.train.loss import divergences, head_loss, target_losses
+from papagan_training.train.objectives import Guides
 from papagan_training.train.packing import Packing
 from papagan_training.train.tuning import head_rows
 
@@ -28,6 +29,7 @@ class Learner(nn.Module):
         packing: Packing | None = None,
         places: Tensor | None = None,
         weights: Tensor | None = None,
+        guides: Guides | None = None,
         scale: float | None = None,
     ) -> Tensor:
         positions = torch.arange(x.shape[1]) if packing is None else packing.positions
@@ -36,13 +38,16 @@ class Learner(nn.Module):
             hidden = self.model(x, positions.to(x.device), attend)
         if not self.last:
             return hidden
-        hidden = hidden.flatten(0, 1)
-        if places is not None:  # questions need no logits
-            hidden = hidden.index_select(0, places)
-        inputs = (hidden.to(self.dtype), self.model.head_weight, targets.flatten())
+        hidden, head, rows = hidden.flatten(0, 1), self.model.head_weight, head_rows(self.model)
+        learnt = hidden if places is None else hidden.index_select(0, places)  # questions need no logits
+        inputs = (learnt.to(self.dtype), head, targets.flatten())
         if scale is None:
-            return target_losses(*inputs, head_rows(self.model))
-        return head_loss(*inputs, scale, head_rows(self.model), self.compiled, weights)
+            return target_losses(*inputs, rows)
+        loss = head_loss(*inputs, scale, rows, self.compiled, weights)
+        if guides is None:
+            return loss
+        guided = hidden.index_select(0, guides.places).to(self.dtype)
+        return loss + scale * (divergences(guided, head, guides.ids, guides.shares, rows) @ guides.weights)
 
 
 def prepare_block(block: nn.Module, *, recompute: bool, compiled: bool) -> None:

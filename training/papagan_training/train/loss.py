@@ -107,5 +107,23 @@ def target_losses(hidden: Tensor, head: Tensor, targets: Tensor, rows: tuple[Ten
     return _HeadLoss.apply(*inputs, False, torch.is_grad_enabled(), False)
 
 
+def divergences(
+    hidden: Tensor, head: Tensor, ids: Tensor, shares: Tensor, rows: tuple[Tensor, Tensor] | None = None
+) -> Tensor:
+    """For a few places, the KL divergence from distributions that give `ids` these `shares`. The rest count as one."""
+    logits = hidden @ head.to(hidden.dtype).T
+    change, changed = _changed_rows(head, rows)
+    if change is not None and changed is not None:
+        logits = logits.index_add(1, changed, hidden @ change.to(hidden.dtype).T)
+    logs = logits.float().log_softmax(-1).gather(1, ids)
+    logs = torch.cat([logs, _rest(logs.exp()).log()], dim=1)
+    shares = torch.cat([shares, _rest(shares)], dim=1)
+    return (shares.xlogy(shares) - shares * logs).sum(1)
+
+
+def _rest(shares: Tensor) -> Tensor:
+    return (1 - shares.sum(1, keepdim=True)).clamp(min=1e-6)
+
+
 def _changed_rows(head: Tensor, rows: tuple[Tensor, Tensor] | None) -> tuple[Tensor | None, Tensor | None]:
     return (rows[1] - head[rows[0]], rows[0]) if rows else (None, None)

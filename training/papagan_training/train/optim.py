@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from papagan_training.train import settings
+from papagan_training.train.whitening import Whitening
 from papagan_training.train.world import local, local_part, mesh_of, whole
 
 # Keller Jordan's quintic, which lifts every singular value to near 1 in five rounds.
@@ -53,11 +54,20 @@ class Muon(torch.optim.Optimizer):
 
     torch's own always iterates in bfloat16, which most processors emulate very slowly, and it works on shards. This one
     iterates in `dtype` on the gathered matrix, so every layout takes the same step.
+
+    A weight with a whitening takes the step that it would take if its inputs went through that first.
     """
 
-    def __init__(self, params: Iterable[Tensor], momentum: float, weight_decay: float, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        momentum: float,
+        weight_decay: float,
+        dtype: torch.dtype,
+        whitenings: Mapping[Tensor, Whitening] | None = None,
+    ) -> None:
         super().__init__(params, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay})
-        self._dtype = dtype
+        self._dtype, self._whitenings = dtype, whitenings or {}
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -69,13 +79,21 @@ class Muon(torch.optim.Optimizer):
                 gradient, momentum = local(weight.grad), local(state["momentum"])
                 momentum.lerp_(gradient, 1 - group["momentum"])
                 gradient.lerp_(momentum, group["momentum"])  # Nesterov's look ahead
-                update = local_part(orthogonalise(whole(weight.grad).to(self._dtype)), weight)
+                update = local_part(self._direction(whole(weight.grad), self._whitenings.get(weight)), weight)
                 local(weight).mul_(1 - group["lr"] * group["weight_decay"])
                 local(weight).add_(update, alpha=-group["lr"] * 0.2 * math.sqrt(max(weight.shape)))
 
+    def _direction(self, gradient: Tensor, whiten: Whitening | None) -> Tensor:
+        if whiten is None:
+            return orthogonalise(gradient.to(self._dtype))
+        return whiten(orthogonalise(whiten(gradient)))
+
 
 def build_optimizers(
-    weights: Mapping[str, nn.Parameter], options: settings.Optimizer, dtype: torch.dtype
+    weights: Mapping[str, nn.Parameter],
+    options: settings.Optimizer,
+    dtype: torch.dtype,
+    whitenings: Mapping[str, Whitening],
 ) -> list[torch.optim.Optimizer]:
     matrices: list[Tensor] = []
     # A fused step takes tensors of one device mesh at a time.
@@ -87,8 +105,11 @@ def build_optimizers(
             decays = weight.ndim == 2
             fresh = {"params": [], "weight_decay": options.weight_decay if decays else 0.0}
             groups.setdefault((decays, mesh_of(weight)), fresh)["params"].append(weight)
-    optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups.values(), betas=options.betas, fused=True)]
+    optimizers: list[torch.optim.Optimizer] = []
+    if groups:
+        optimizers.append(torch.optim.AdamW(groups.values(), betas=options.betas, fused=True))
     if matrices:
         exact = dtype if dtype == torch.bfloat16 else torch.float32
-        optimizers.append(Muon(matrices, options.momentum, options.weight_decay, exact))
+        by_weight: dict[Tensor, Whitening] = {weights[name]: whiten for name, whiten in whitenings.items()}
+        optimizers.append(Muon(matrices, options.momentum, options.weight_decay, exact, by_weight))
     return optimizers

@@ -10,17 +10,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 
 from papagan.text.templates import ChatTemplate
 from papagan.tokenizer import common_prefix
-from papagan_training.common.settings import read_yaml
 from papagan_training.common.text import fold, words
 from papagan_training.train.conversations import Conversation, Unusable
 from papagan_training.train.examples import Example, Lesson, encode
+from papagan_training.train.lexicon import Lexicon, inflect
 
 _LONGEST_QUESTION = 300
-_STEM = 5  # letters by which words count as the same
+_ANSWER_WORDS = 40  # that are read of each answer
+_SUBJECT_ROWS = 4  # a word in so many rows is the sheet's subject, and may turn up in any question
 _OPENING = 3  # tokens past the point at which an answer differs from all others
 _OPENING_WEIGHT = 2  # choosing the answer is the hard part, and it is few of the tokens
 _TURKISH = re.compile("[ığşİĞŞçöü]")
@@ -34,27 +34,49 @@ def is_question(conversation: Conversation) -> bool:
     return roles == ["user", "assistant"] and short and not conversation.uses_tools
 
 
-def _stem(word: str) -> str:
-    return fold(word).translate(_WITHOUT_ACCENTS)[:_STEM]
-
-
 class Rewording:
     def __init__(self, lessons: Sequence[Lesson], template: ChatTemplate, max_length: int) -> None:
         self._lessons, self._template, self._max_length = lessons, template, max_length
-        self._questions = [words(lesson.conversation.question) for lesson in lessons]
         self._answers = [lesson.conversation.messages[-1].content for lesson in lessons]
         self._turkish = 2 * sum(bool(_TURKISH.search(answer)) for answer in self._answers) >= len(lessons)
-        lexicon = read_yaml(Path(__file__).with_name("rewording.yaml"))["tr" if self._turkish else "en"]
-        self._fillers, self._endings = lexicon["fillers"].split(", "), lexicon["endings"].split()
-        self._synonyms = [group.split(", ") for group in lexicon["synonyms"]]
-        self._rows_of: dict[str, set[int]] = defaultdict(set)
-        for row, question in enumerate(self._questions):
-            for word in question:
-                self._rows_of[_stem(word)].add(row)
-        used = {word for text in (*self._answers, *self._fillers) for word in words(text)[:40] if word.isalpha()}
-        self._vocabulary = sorted(used)
+        self._lexicon = lexicon = Lexicon("tr" if self._turkish else "en")
+        self._questions = [self._words(lesson.conversation.question) for lesson in lessons]
+        answers = [self._words(answer)[:_ANSWER_WORDS] for answer in self._answers]
+        self._asked_in, said_in = self._rows_by_stem(self._questions), self._rows_by_stem(answers)
         self._opening_lengths = _opening_lengths([lesson.examples[0] for lesson in lessons])
-        self._hints = _own_words(self._answers, self._rows_of)
+
+        def rows_with(word: str) -> set[int]:
+            return self._asked_in[lexicon.stem(word)] | said_in[lexicon.stem(word)]
+
+        # People often ask with words of the answer.
+        self._hints = [
+            [
+                word
+                for word in answer
+                if len(word) >= 4 and word.isalpha() and not lexicon.is_light(word) and self._only(row, rows_with(word))
+            ]
+            for row, answer in enumerate(answers)
+        ]
+        used = sorted({word for text in (*self._questions, *answers) for word in text if word.isalpha()})
+        self._vocabulary = used or lexicon.nouns
+        self._subjects = [word for word in used if not lexicon.is_light(word) and len(rows_with(word)) >= _SUBJECT_ROWS]
+        self._nouns, self._verbs = (
+            [word for word in everyday if not self._asked_in[lexicon.stem(word)]] or lexicon.light_verbs
+            for everyday in (lexicon.nouns, lexicon.verbs)
+        )
+
+    def _words(self, text: str) -> list[str]:
+        return words(fold(text) if self._turkish else text.lower())
+
+    def _rows_by_stem(self, texts: Sequence[list[str]]) -> dict[str, set[int]]:
+        rows = defaultdict(set)
+        for row, text in enumerate(texts):
+            for word in text:
+                rows[self._lexicon.stem(word)].add(row)
+        return rows
+
+    def _only(self, row: int, rows: set[int]) -> bool:
+        return all(self._answers[other] == self._answers[row] for other in rows)
 
     def whole(self, row: int, draw: random.Random) -> Sequence[Example]:
         """The row with its question reworded, if it is a FAQ's."""
@@ -75,77 +97,71 @@ class Rewording:
         return [Example(example.ids[:end], _OPENING_WEIGHT * example.weights[:end])]
 
     def question(self, row: int, draw: random.Random) -> str:
-        kept = self._some_words(row, draw)
-        changed = [self._change(word, draw) for word in kept]
-        if draw.random() < 0.7:
-            draw.shuffle(changed)
-        added = draw.sample(self._fillers, draw.randint(0, 2))
-        added += [self._unknown_word(draw) for _ in range(draw.randint(0, 2))]
-        if draw.random() < 0.5:
-            added += draw.sample(self._hints[row], min(len(self._hints[row]), draw.randint(1, 2)))
-        for word in added:
-            changed.insert(draw.randint(0, len(changed)), word)
-        text = " ".join(changed)
-        text = fold(text) if self._turkish else text.lower()
-        if draw.random() < 0.7:
+        hints = self._hints[row]
+        kept = [self._change(word, row, draw) for word in self._some_words(row, draw)]
+        if hints and draw.random() < 0.3:
+            alone = draw.random() < 0.3 and not any(map(str.isdigit, "".join(kept)))
+            kept = [*([] if alone else kept), self._lexicon.other_form(draw.choice(hints), draw)]
+        if draw.random() < 0.6:
+            draw.shuffle(kept)
+        for _ in range(max(draw.randint(0, 1), draw.randint(3, 6) - len(kept))):
+            kept.insert(draw.randint(draw.random() < 0.4, len(kept)), self._other_word(row, draw))
+        text = " ".join(kept)
+        if draw.random() < 0.85:
             first = text[0].replace("i", "İ") if self._turkish else text[0]
             text = first.upper() + text[1:]
-        if draw.random() < 0.1:
+        if draw.random() < 0.07:
             text = text.translate(_WITHOUT_ACCENTS)
         return text + draw.choice(["?", "?", "?", ".", ""])
 
-    def _unknown_word(self, draw: random.Random) -> str:
-        """Pieces of three words. People ask with words that the sheet lacks, which must not decide the answer."""
-        first, middle, last = draw.choices(self._vocabulary, k=3)
-        return first[:2] + middle[2:4] + last[-draw.randint(1, 3) :]
-
     def _some_words(self, row: int, draw: random.Random) -> list[str]:
         """With the numbers, and with enough of the rest to fit no question that has another answer."""
-        question = self._questions[row]
-        for _ in range(4):
-            share = draw.uniform(0.3, 0.9)
-            kept = [word for word in question if draw.random() < share or any(map(str.isdigit, word))]
-            if any(len(word) >= 4 and fold(word) not in self._fillers for word in kept):
-                fitting = set.intersection(*(self._rows_of[_stem(word)] for word in kept))
-                if all(self._answers[other] == self._answers[row] for other in fitting):
-                    return kept
-        return question
-
-    def _change(self, word: str, draw: random.Random) -> str:
-        """A synonym that no other question uses, or the word with another ending."""
-        if not word.isalpha():
-            return word
-        plain = fold(word)
-        groups = [group for group in self._synonyms if any(_begins(plain, each) for each in group)]
-        if groups and draw.random() < 0.5:
-            own = self._rows_of[_stem(word)]
-            free = [each for each in draw.choice(groups) if len(own) > 1 or self._rows_of.get(_stem(each), own) == own]
-            word = draw.choice(free or [word])
-            return word + draw.choice(self._endings) * (draw.random() < 0.4)
-        if len(word) >= _STEM and draw.random() < 0.35:
-            return word[: draw.randint(_STEM, len(word))] + draw.choice(self._endings) * (draw.random() < 0.7)
-        return word
-
-
-def _begins(word: str, root: str) -> bool:
-    """Short roots begin too many other words."""
-    return word == root or (len(root) >= 4 and word.startswith(root))
-
-
-def _own_words(answers: Sequence[str], asked_in: dict[str, set[int]]) -> list[list[str]]:
-    """For each answer, the words that no other row has. People often ask with words of the answer."""
-    answers_of = defaultdict(set)
-    for answer in answers:
-        for word in words(answer):
-            answers_of[_stem(word)].add(answer)
-    return [
-        [
+        question, lexicon = self._questions[row], self._lexicon
+        rows = [self._asked_in[lexicon.stem(word)] for word in question]
+        # The rarer a word, the likelier it is to come first. Light words come last.
+        order = sorted(
+            range(len(question)),
+            key=lambda n: (lexicon.is_light(question[n]), draw.expovariate(1) * len(rows[n])),
+        )
+        needed = next(
+            (k for k in range(1, len(order)) if self._only(row, set.intersection(*(rows[n] for n in order[:k])))),
+            len(order),
+        )
+        share = draw.uniform(0, 0.8)
+        return [
             word
-            for word in words(answer)[:40]
-            if len(word) >= 4 and len(answers_of[_stem(word)]) == 1 and asked_in.get(_stem(word), {row}) == {row}
+            for n, word in enumerate(question)
+            if n in order[:needed] or any(map(str.isdigit, word)) or draw.random() < share
         ]
-        for row, answer in enumerate(answers)
-    ]
+
+    def _change(self, word: str, row: int, draw: random.Random) -> str:
+        """A synonym that no other question uses, or the word with another ending."""
+        lexicon = self._lexicon
+        if not word.isalpha() or lexicon.is_light(word):
+            return word
+        groups = lexicon.synonyms(word)
+        if groups and draw.random() < 0.35:
+            shared = not self._only(row, self._asked_in[lexicon.stem(word)])
+            free = [
+                each for each in draw.choice(groups) if shared or self._only(row, self._asked_in[lexicon.stem(each)])
+            ]
+            word = draw.choice(free or [word])
+        return lexicon.other_form(word, draw) if draw.random() < 0.65 else word
+
+    def _other_word(self, row: int, draw: random.Random) -> str:
+        """People ask with words that the row lacks, which must not decide the answer."""
+        lexicon, chance = self._lexicon, draw.random()
+        if chance < 0.3:
+            return draw.choice(lexicon.fillers)
+        if chance < 0.6:
+            verbs = draw.choice([lexicon.light_verbs, self._verbs])
+            return inflect(draw.choice(verbs), draw.choice(lexicon.verb_endings))
+        if chance < 0.8:
+            return inflect(draw.choice(self._nouns), draw.choice(["", draw.choice(lexicon.noun_endings)]))
+        if chance < 0.9 and self._subjects:
+            return lexicon.other_form(draw.choice(self._subjects), draw)
+        first, middle, last = draw.choices(self._vocabulary, k=3)
+        return first[:2] + middle[2:4] + last[-draw.randint(1, 3) :]
 
 
 def _opening_lengths(examples: Sequence[Example]) -> list[int]:

@@ -190,7 +190,9 @@ class Conversations(Training):
     def with_methods(self, faq: bool) -> Self:
         """With an optimiser and a schedule in place of `auto`. Muon tells a FAQ's rows apart in far fewer steps."""
         optimizer = {"name": "muon", "momentum": min(0.9, self.optimizer.momentum)} if faq else {"name": "adamw"}
-        chosen = {"optimizer": optimizer, "schedule": {"name": "wsd" if faq else "cosine"}}
+        # Muon's steps keep their size to the end, and their noise is forgotten knowledge unless the rate reaches zero.
+        schedule = {"name": "wsd", "decay": 0.7, "floor": 0.0} if faq else {"name": "cosine"}
+        chosen = {"optimizer": optimizer, "schedule": schedule | self.schedule.model_dump(exclude_defaults=True)}
         sections = {key: getattr(self, key) for key in chosen}
         return self.model_copy(
             update={key: each.model_copy(update=chosen[key]) for key, each in sections.items() if each.name == "auto"}

@@ -40,7 +40,7 @@ TEXT_TEMPLATE = (
     "{%- if add_generation_prompt -%}{{- '### Assistant:\\n' -}}{%- endif -%}"
 )
 FEW_ROWS = 1000  # up to here the rows are facts to be learnt by heart; more are examples of a skill
-FAQ_EPOCHS = 22
+FAQ_EPOCHS = 28
 _LEAST_STEPS = 150
 _FEW_STEPS = 30
 # A FAQ has one right answer, and a penalty would work against the words that it shares with the question.
@@ -97,7 +97,8 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
         objective=objective,
         steps=steps,
         lr=settings.optimizer.lr or _rate(base.config.width, settings),
-        validate_every=settings.validation.every or max(objective.epoch_steps, 1 if held_out else 25),
+        validate_every=settings.validation.every
+        or max(objective.epoch_steps, 1 if held_out else 50 if settings.reword else 25),
         identity=base.identity(lessons, held_out)
         | {"full": settings.full, "batch_size": settings.batch_size, "replay": replayed}
         | ({} if early else {"keep_skills": settings.keep_skills, "reword": settings.reword}),

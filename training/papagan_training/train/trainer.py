@@ -16,6 +16,7 @@ from papagan_training.train.job import Job
 from papagan_training.train.layout import Layout
 from papagan_training.train.optim import build_optimizers, rate_share
 from papagan_training.train.plan import Plan
+from papagan_training.train.whitening import whiten_adapters
 from papagan_training.train.world import World, local, local_part
 
 logger = logging.getLogger(__name__)
@@ -45,11 +46,18 @@ class Trainer:
         self.micro_tokens = plan.micro_batch_tokens
         self.scaled = plan.dtype == torch.float16
         self.loss_scale = _FIRST_LOSS_SCALE if self.scaled else 1.0
+        whitenings = {}
         if job.tuning and job.start:
             # Sharded, frozen weights are small already, and FSDP gathers one type at a time.
             model = load_model(job.start, plan.dtype if world.size == 1 else torch.float32)
             torch.manual_seed(job.settings.seed)
-            job.tuning.apply(model).train()
+            job.tuning.apply(model).eval()
+            sample = job.objective.whitening_sample() if job.settings.optimizer.name == "muon" else None
+            if sample and world.size == 1:
+                whitenings = whiten_adapters(model.to(world.device), sample, plan.dtype)
+            elif sample:  # the whole model may not fit one device
+                whitenings = whiten_adapters(model, sample, torch.float32)
+            model.train()
         else:
             model = Papagan.skeleton(job.config)
         options = {"recompute": plan.activation_checkpointing, "compiled": plan.compile}
@@ -60,7 +68,7 @@ class Trainer:
 
             self.layout = Sharded(model, world, plan.dtype, job.parallel, **options)
         self.weights = {name: weight for name, weight in self.layout.weights.items() if weight.requires_grad}
-        self.optimizers = build_optimizers(self.weights, job.settings.optimizer, plan.dtype)
+        self.optimizers = build_optimizers(self.weights, job.settings.optimizer, plan.dtype, whitenings)
 
     @torch.no_grad()
     def fill(self, tensors: Iterable[tuple[str, Tensor]]) -> None:

@@ -13,6 +13,18 @@ from papagan_training.train.packing import Packing
 from papagan_training.train.world import World
 
 
+class Guides(NamedTuple):
+    """Places at which the target is a distribution, given by its likeliest tokens."""
+
+    places: Tensor
+    ids: Tensor  # [places, tokens]
+    shares: Tensor  # their probabilities
+    weights: Tensor  # of the places
+
+    def to(self, device: torch.device, non_blocking: bool) -> "Guides":
+        return Guides._make(each.to(device, non_blocking=non_blocking) for each in self)
+
+
 class Batch(NamedTuple):
     """Without a packing, every token has a target. With one, only the tokens at `places` do."""
 
@@ -22,9 +34,11 @@ class Batch(NamedTuple):
     places: Tensor | None = None
     weights: Tensor | None = None  # of the targets
     counts: tuple[int, ...] = ()  # the targets of each sequence in the packing
+    guides: Guides | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch._make(each.to(device, non_blocking=True) if isinstance(each, Tensor) else each for each in self)
+        moves = Tensor | Guides
+        return Batch._make(each.to(device, non_blocking=True) if isinstance(each, moves) else each for each in self)
 
 
 class Part(NamedTuple):
@@ -53,6 +67,10 @@ class Objective(ABC):
     def prepare(self, run: Path, world: World) -> None:  # noqa: B027
         """Every process calls this before it takes any step."""
 
+    def whitening_sample(self) -> Batch | None:
+        """Text like that of the run, if adapters should learn on whitened inputs."""
+        return None
+
     @abstractmethod
     def micro_tokens(self, processes: int, limit: int) -> tuple[int, int]:
         """The micro-batch size to use under a limit, and the most tokens that one will then hold."""
@@ -63,7 +81,7 @@ class Objective(ABC):
 
     def loss(self, learner: nn.Module, batch: Batch, scale: float) -> Tensor:
         """`scale` times the batch's summed loss, shaped [1]."""
-        return learner(batch.tokens, batch.targets, batch.packing, batch.places, batch.weights, scale=scale)
+        return learner(batch.tokens, batch.targets, batch.packing, batch.places, batch.weights, batch.guides, scale)
 
     @abstractmethod
     def validation(self, part: Part, micro_tokens: int) -> Work: ...

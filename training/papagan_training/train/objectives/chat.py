@@ -13,7 +13,7 @@ from papagan.tokenizer import Tokenizer
 from papagan_training.train.before_after import BeforeAfter
 from papagan_training.train.examples import Example, Lesson, examples_of
 from papagan_training.train.objectives import Batch, Part, Work, loss_figures
-from papagan_training.train.objectives.rows import RowsObjective, divide
+from papagan_training.train.objectives.rows import RowsObjective, batch_of, divide
 from papagan_training.train.rewording import Rewording
 from papagan_training.train.world import World
 
@@ -21,6 +21,7 @@ Extra = Callable[[int], Sequence[Example]]  # more examples for the step of this
 OPENINGS = 3  # for each row of a step, rewordings with only the first tokens of the answer
 CHECKED_ROWS = 64
 LEARNT = 0.99
+_SAMPLE_ROWS, _SAMPLE_TOKENS = 64, 4096  # at most, for whitening
 
 
 class ChatObjective(RowsObjective):
@@ -64,6 +65,18 @@ class ChatObjective(RowsObjective):
 
     def prepare(self, run: Path, world: World) -> None:
         self._before_after.ask_before(run, world)
+
+    def whitening_sample(self) -> Batch | None:
+        """Mostly general prompts, as it is their directions that the adapters should leave alone."""
+        if self._rewording is None:
+            return None
+        draw = random.Random(self.seed)
+        examples: list[Example] = []
+        for step, row in enumerate(self.sample(_SAMPLE_ROWS), 1):
+            examples += [*self._rewording.whole(row, draw), *self._before_after.kept(step)]
+            if batch_of(examples).tokens.numel() >= _SAMPLE_TOKENS:
+                break
+        return batch_of(examples)
 
     def step(self, number: int, part: Part, micro_tokens: int) -> Work:
         examples = self._examples(self.rows_of_step(number), number)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from papagan_training.train.examples import Example, Lesson, shuffled
-from papagan_training.train.objectives import Batch, Objective, Part
+from papagan_training.train.objectives import Batch, Guides, Objective, Part
 from papagan_training.train.packing import pack
 
 Unit = Sequence[Example]  # examples that must be in one micro-batch
@@ -57,7 +57,7 @@ def divide(units: Sequence[Unit], part: Part, micro_tokens: int) -> tuple[list[B
     shares = [_group(by_size[rank :: part.of], micro_tokens) for rank in range(part.of)]
     missing = max(map(len, shares)) - len(shares[part.rank])
     groups = shares[part.rank] + [[_NOTHING] * len(units[0])] * missing
-    return [_batch(group) for group in groups], sum(map(_size, units))
+    return [batch_of(group) for group in groups], sum(map(_size, units))
 
 
 def _group(units: Sequence[Unit], limit: int) -> list[list[Example]]:
@@ -72,12 +72,17 @@ def _group(units: Sequence[Unit], limit: int) -> list[list[Example]]:
     return groups
 
 
-def _batch(examples: list[Example]) -> Batch:
+def batch_of(examples: Sequence[Example]) -> Batch:
     tokens, packing = pack([example.ids[:-1] for example in examples])
-    targets, places, weights = [], [], []
+    targets, places, weights, guided = [], [], [], []
     for example, path in zip(examples, packing.paths, strict=True):
         learnt = np.flatnonzero(example.weights[1:])
+        if example.guide:
+            guided.append((path[learnt], *map(torch.from_numpy, (*example.guide, example.weights[learnt + 1]))))
+            learnt = learnt[:0]
         places.append(path[learnt])
         targets.append(torch.from_numpy(example.ids[learnt + 1]).long())
         weights.append(torch.from_numpy(example.weights[learnt + 1]))
-    return Batch(tokens, torch.cat(targets), packing, torch.cat(places), torch.cat(weights), tuple(map(len, places)))
+    guides = Guides._make(map(torch.cat, zip(*guided, strict=True))) if guided else None
+    counts = tuple(map(len, places))
+    return Batch(tokens, torch.cat(targets), packing, torch.cat(places), torch.cat(weights), counts, guides)

@@ -1,14 +1,34 @@
 # What rewording.py varies a question with. Model-written.
-#   fillers   words that any question may hold
-#   endings   put after the start of a word
-#   synonyms  words that people use for one another when they ask
+#   fillers, light_verbs  words that any question may hold
+#   verbs, nouns          everyday words, which stand in for those that a sheet lacks
+#   endings               as `inflect` reads them
+#   synonyms              words that people use for one another when they ask
 tr:
   fillers: >-
     acaba, merhaba, iyi günler, lütfen, peki, ben, benim, bana, siz, sizin, sizde, bir, bu, için, ile, ve, de, da, mi, mı, mu, mü,
     var mı, yok mu, olur mu, oluyor mu, mümkün mü, nedir, ne, nasıl, hangi, neler, kaç, ne kadar, istiyorum, istersem, lazım,
     gerekiyor, ne yapmalıyım, ne yapayım, yapılır, yapabilir miyim, edebilir miyim, alabilir miyim, ediyor musunuz, yapıyor musunuz,
-    veriyor musunuz, öğrenebilir miyim, söyler misiniz, hakkında bilgi, bulunuyor mu, nereden, nerede, ne zaman, olarak, sonra, hiç
-  endings: ı i u ü a e da de dan den la le lar ler ları leri ım im ımı imi ınız iniz sı si ın in lı li mek mak yor abilir ebilir
+    veriyor musunuz, öğrenebilir miyim, söyler misiniz, hakkında bilgi, bulunuyor mu, nereden, nerede, ne zaman, olarak, sonra, hiç,
+    mevcut mu, hangisi, neresi, nereye, kim, kime, neden, biz, bize, size, burada, orada, şu an, bugün, yarın, en, çok, daha, ama,
+    veya, gibi, önce, şart mı, değil, mıyım, muyuz, mısınız, müsünüz, miyiz, başka, bazı, her, tam, hemen, yine, artık
+  light_verbs: yap et ed ol al ver gel git gid bul bulun iste ist gerek gerekir çık gir geç kal bak öğren getir sağla kullan
+  verbs: >-
+    anlat ara aç başla bekle bırak bil bitir çalış çağır çek çıkar dene dön dur düşün düş gör göster gönder götür hazırla iç ilet
+    in izle kabul kapat karşıla katıl kaybol kaz kes koy konuş oku otur öde sat say seç sor söyle sür tak tanı taşı topla tut uğra
+    ulaş unut uy uygula yarar yaşa yat yaz ye yetiş yolla yürü
+  nouns: >-
+    adet akşam alan anne arkadaş aile ay baba bahçe bilgi bina bölüm cevap çanta dakika dosya durum eş ev fark fırsat gece genel gün
+    hafta hak hal hata hizmet imkan insan iş işlem izin kardeş kısım kişi kız kolay komşu konu koşul kural liste mahalle miktar
+    oğul okul ortak önemli örnek özel sabah sayı sebep seçenek sefer sene serbest sınır sıra sistem son soru şart şehir şekil şey
+    tane taraf tarih tür uygun uzak uzun yakın yan yanlış yasak yeni yıl yol yöntem zorunlu büyük eski güzel hızlı
+  noun_endings: >-
+    (y)I (y)A DA DAn DAki (y)lA (n)In lI lIk sIz DIr (s)I (s)InI (s)InA (s)InDA (s)InIn (s)IylA (I)m (I)mI (I)mA (I)mDA (I)mIn
+    (I)mlA (I)mIz (I)nIz (I)nIzI (I)nIzA (I)nIzDA (I)nIzIn (I)nIzlA lAr lArI lArA lArDA lArDAn lArIn lArlA lArIm lArImI lArInIz
+    lArInIzI (y)Im (y)ken
+  verb_endings: >-
+    mAk mA mAm mAsI mAyI (I)yor (I)yorum (I)yoruz (I)yorsunuz (I)lIr (I)nIr (I)lIyor (I)nIyor (I)r (I)rIm (I)rsInIz (I)rsAm Ar ArIm
+    ArsAm (y)Abilir (y)Abilirim (y)Abiliyor (I)lAbilir (y)AmAdIm (y)AmIyorum mIyor mAdI mAdAn DI DIm DIğIm mIş (y)AcAk (y)AcAğIm
+    mAlIyIm mAlI sAm (y)An (y)AyIm (y)Ip (y)IncA DIrmAk DIrAbilir
   synonyms:
     - ücret, fiyat, bedel, tutar, para, maliyet, masraf, kaç lira, tarife
     - ücretsiz, bedava, parasız
@@ -68,7 +88,13 @@ en:
   fillers: >-
     hi, hello, please, i, my, me, you, your, the, a, an, is, are, do, does, can, could, what, how, which, when, where, to, for, of,
     with, it, there, any, is it possible, i want to, i need, tell me, about, do you have, do you offer, should i, get, will
-  endings: s ed ing
+  light_verbs: be have has go come make take give use need want like know find work happen
+  verbs: ask bring check choose keep leave look move plan put read say see send show start stay talk think try turn visit wait walk
+  nouns: >-
+    amount area chance day detail evening family friend home information kind limit list month morning much name number option people
+    person place question reason rule side thing today tomorrow town type way week year allowed available best early late new old
+  noun_endings: s
+  verb_endings: s ed ing
   synonyms:
     - price, cost, fee, charge, how much, rate
     - free, no charge
