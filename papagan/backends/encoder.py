@@ -1,7 +1,5 @@
 """What an encoder's back end does, the choice of one, and running one in a process of its own."""
 
-import multiprocessing
-import signal
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -14,6 +12,7 @@ from papagan.errors import EngineStopped, PapaganError
 from papagan.formats.encoder.arrays import read_encoder_arrays
 from papagan.model.encoder_config import EncoderConfig
 from papagan.options import Options
+from papagan.processes import start_child
 
 
 class EncoderBackend(Protocol):
@@ -44,11 +43,7 @@ class EncoderProcess:
     """A back end in a child process, which keeps its imports, its threads and its crashes away from the caller."""
 
     def __init__(self, folder: Path, config: EncoderConfig, options: Options) -> None:
-        self._connection, theirs = multiprocessing.Pipe()
-        context = multiprocessing.get_context("spawn")
-        self._process = context.Process(target=_serve, args=(theirs, folder, config, options), daemon=True)
-        self._process.start()
-        theirs.close()
+        self._process, self._connection = start_child(_serve, folder, config, options)
         try:
             self.name, self.weight_bytes, self.batch_tokens = self._receive()
         except BaseException:
@@ -81,9 +76,6 @@ class EncoderProcess:
 
 
 def _serve(connection: Connection, folder: Path, config: EncoderConfig, options: Options) -> None:
-    # A terminal or a supervisor signals the whole group; the parent decides when running requests end.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
     with connection, suppress(EOFError, ConnectionError):
         try:
             backend = open_encoder(folder, config, options)

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import multiprocessing
-import signal
 import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from papagan.engine.constraint import Constraint
 from papagan.engine.pipe import Cancel, Close, Ended, Loaded, Progress, Submit, ToClient, ToWorker
 from papagan.engine.request import EngineInfo, Event, Request, Stats
 from papagan.errors import EngineStopped
+from papagan.processes import start_child
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +28,7 @@ _SLOWEST_FLOPS = 5e9
 _TICK = 0.5  # seconds
 
 
-def _work(connection: Connection, build: Callable[[], Any], own_process: bool) -> None:
-    if own_process:
-        # A terminal or a supervisor signals the whole group; the parent decides when running requests end.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def _work(connection: Connection, build: Callable[[], Any]) -> None:
     with connection:  # closed whatever happens, so that the client never waits on a worker that is gone
         from papagan.engine.worker import work  # a caller in another process never pays for its imports
 
@@ -69,12 +65,13 @@ class Engine:
         # A full pipe blocks its writer until the worker's step ends; callers must not wait for that.
         self._sender = ThreadPoolExecutor(1, "papagan-send")
         self._receiver = threading.Thread(target=self._receive, name="papagan-receive", daemon=True)
-        self._connection, theirs = multiprocessing.Pipe()
-        runner: Any = multiprocessing.get_context("spawn").Process if own_process else threading.Thread
-        self._worker = runner(target=_work, args=(theirs, build, own_process), name="papagan-engine", daemon=True)
-        self._worker.start()
+        self._worker: Any
         if own_process:
-            theirs.close()
+            self._worker, self._connection = start_child(_work, build)
+        else:
+            self._connection, theirs = multiprocessing.Pipe()
+            self._worker = threading.Thread(target=_work, args=(theirs, build), name="papagan-engine", daemon=True)
+            self._worker.start()
 
     def wait_until_loaded(self) -> EngineInfo:
         try:

@@ -93,7 +93,7 @@ class Library:
             return self._loaded[file].get_function_address(name)
 
     def _path(self, file: str) -> Path:
-        return self.folder / self._versions["kernels" if "-" in file else "ops"] / f"{file}.o"
+        return self.folder / self._versions["ops" if file in MODULES else "kernels"] / f"{file}.o"
 
     def _save(self, file: str, code: bytes) -> None:
         try:
