@@ -102,7 +102,7 @@ def build_optimizers(
         if options.name == "muon" and weight.ndim == 2 and name.startswith("blocks."):
             matrices.append(weight)
         else:
-            decays = weight.ndim == 2
+            decays = weight.ndim == 2 and not name.endswith(".lora_rows")  # those begin as the base's, not at zero
             fresh = {"params": [], "weight_decay": options.weight_decay if decays else 0.0}
             groups.setdefault((decays, mesh_of(weight)), fresh)["params"].append(weight)
     optimizers: list[torch.optim.Optimizer] = []

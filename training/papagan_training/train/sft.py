@@ -41,6 +41,7 @@ TEXT_TEMPLATE = (
 )
 FEW_ROWS = 1000  # up to here the rows are facts to be learnt by heart; more are examples of a skill
 FAQ_EPOCHS = 28
+_REMEMBERED_EPOCHS = 19  # in which decay shrinks a FAQ's adapters by a factor of e
 _LEAST_STEPS = 150
 _FEW_STEPS = 30
 # A FAQ has one right answer, and a penalty would work against the words that it shares with the question.
@@ -89,6 +90,8 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
     steps = settings.epochs * objective.epoch_steps
     if steps < _FEW_STEPS:
         logger.warning("These rows make only %d steps, in which a model learns little. Leave --epochs out.", steps)
+    lr = settings.optimizer.lr or _rate(base.config.width, settings)
+    settings = _with_decay(settings, lr, objective.epoch_steps)
     return Job(
         kind="sft",
         settings=settings,
@@ -96,7 +99,7 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
         assets=assets,
         objective=objective,
         steps=steps,
-        lr=settings.optimizer.lr or _rate(base.config.width, settings),
+        lr=lr,
         validate_every=settings.validation.every
         or max(objective.epoch_steps, 1 if held_out else 50 if settings.reword else 25),
         identity=base.identity(lessons, held_out)
@@ -112,6 +115,15 @@ def _rate(width: int, settings: SftSettings) -> float:
     if settings.full:
         return min(0.1 / width, 1e-3)
     return min(1.3 / width, 4e-3) if settings.reword and settings.optimizer.name == "muon" else min(1 / width, 2e-3)
+
+
+def _with_decay(settings: SftSettings, lr: float, epoch_steps: int) -> SftSettings:
+    """Muon moves every adapter at every step. Decay takes back what the rows do not ask for again and again."""
+    optimizer = settings.optimizer
+    if settings.full or not settings.reword or optimizer.name != "muon" or "weight_decay" in optimizer.model_fields_set:
+        return settings
+    decay = 1 / (lr * max(_LEAST_STEPS, _REMEMBERED_EPOCHS * epoch_steps))
+    return settings.model_copy(update={"optimizer": optimizer.model_copy(update={"weight_decay": decay})})
 
 
 def _fitted(settings: SftSettings, lessons: Sequence[Lesson], base: Base) -> SftSettings:
