@@ -31,7 +31,7 @@ import aiohttp
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from bench.unruly import pester
+from bench.unruly import VISITS, pester
 
 STUCK_AFTER = 120  # seconds
 HEALTH_LIMIT = 100  # milliseconds
@@ -140,7 +140,8 @@ async def disturb(pool: ProcessPoolExecutor, port: int, arguments: argparse.Name
     for number in (1, 3):
         await asyncio.sleep(start + number * quarter - time.monotonic())
         tally.phase = "beside_unruly"
-        outcomes += await asyncio.wrap_future(pool.submit(pester, port, key, quarter, arguments.unruly_pause))
+        pestering = pool.submit(pester, port, key, quarter, arguments.unruly_pause, arguments.unruly)
+        outcomes += await asyncio.wrap_future(pestering)
         tally.phase = "quiet"
     return outcomes
 
@@ -267,6 +268,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--pause", type=float, default=1, help="mean seconds between one client's requests")
     parser.add_argument("--unruly-pause", type=float, default=2, help="the same for the unruly clients")
+    parser.add_argument("--unruly", nargs="+", choices=VISITS, default=list(VISITS), help="only these kinds")
     parser.add_argument("--one-key", action="store_true", help="the unruly clients use the others' key")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

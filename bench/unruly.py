@@ -62,7 +62,7 @@ def send(port: int, key: str, visit: Visit) -> int:
         connection.close()
 
 
-def pester(port: int, key: str, seconds: float, pause: float) -> Counter[str]:
+def pester(port: int, key: str, seconds: float, pause: float, kinds: list[str]) -> Counter[str]:
     """One client of each kind, side by side. Outcomes that begin with `fault` fail the soak."""
     until = time.monotonic() + seconds
 
@@ -78,5 +78,5 @@ def pester(port: int, key: str, seconds: float, pause: float) -> Counter[str]:
             time.sleep(min(rng.uniform(0, 2 * pause), max(0, until - time.monotonic())))
         return outcomes
 
-    with ThreadPoolExecutor(len(VISITS)) as pool:
-        return sum(pool.map(client, VISITS), Counter())
+    with ThreadPoolExecutor(len(kinds)) as pool:
+        return sum(pool.map(client, kinds), Counter())

@@ -10,18 +10,17 @@ from papagan.engine.constraint import Constraint
 from papagan.engine.job import NOT_FINITE, Job
 from papagan.engine.pages import PAGE
 from papagan.engine.request import Event, Request, Stats
-from papagan.engine.shares import Group, Shares
+from papagan.engine.shares import CROWD, Group, Shares
 from papagan.engine.slots import Identity, Slot, Slots
 from papagan.engine.speculation import Speculation
 from papagan.errors import PapaganError, RequestError
 from papagan.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from papagan.engine.masks import Grammar, MaskThreads
+    from papagan.engine.masks import Grammar, MaskThreads, Matcher
 
 log = logging.getLogger(__name__)
 
-_LEAST_SHARE = 8  # tokens of a step
 _MASK_WAIT = 0.003  # seconds for which a step waits for masks; a job whose mask is later misses the step
 
 
@@ -33,7 +32,7 @@ class Scheduler:
         self._adapters = list(texts)
         limits = backend.limits
         self._slots = Slots(backend)
-        self._shares = Shares(max(_LEAST_SHARE, limits.cost.cheap_rows))
+        self._shares = Shares(limits.cost.cheap_rows)
         self._speculation = Speculation(backend, self._slots) if limits.drafts and limits.rewinds else None
         self._masks: MaskThreads | None = None
         self._jobs: dict[int, Job] = {}
@@ -117,7 +116,7 @@ class Scheduler:
         matchers = {job: job.matcher for job in self._masking if job.matcher is not None}
         if wait:
             idle = len(self._running) == sum(job in self._running for job in matchers)
-            quick = [each for job, each in matchers.items() if job in self._running and not each.grammar.slow]
+            quick = [each for job, each in matchers.items() if job in self._running and _worth_waiting_for(each)]
             self._masks.wait(quick or (list(matchers.values()) if idle else []), _MASK_WAIT)
         for job, matcher in matchers.items():
             if matcher.ready:
@@ -137,7 +136,7 @@ class Scheduler:
         crowded = self._make_room()
         if self._shares.waiting and not crowded:
             self._admit()
-        decoding: dict[Job, Work] = {}
+        decoding: dict[Job, Work | None] = {}  # most of a crowd sit the step out, so theirs is made later
         prefilling: dict[Job, int] = {}
         for job, slot in self._running.items():
             before = under_way.get(job)
@@ -147,22 +146,25 @@ class Scheduler:
             elif job not in self._masking:
                 unread = job.input_length - slot.length
                 if unread == 1:
-                    decoding[job] = Work(job, slot, slot.length, slot.length + 1, True)
+                    decoding[job] = None
                 else:
                     prefilling[job] = unread
         budget = self.backend.limits.step_tokens
-        works = [decoding[job] for job in self._shares.decoding(list(decoding), budget)]
+        works = [decoding[job] or self._read(job, 1) for job in self._shares.decoding(list(decoding), budget)]
         rows = len(works)
         if prefilling:
             for job, count in self._shares.prefilling(prefilling, budget - rows).items():
-                slot = self._running[job]
-                works.append(Work(job, slot, slot.length, slot.length + count, count == prefilling[job]))
+                works.append(self._read(job, count))
                 rows += count
         if not works:
             return None
         if self._speculation is not None and not (under_way or crowded or self._shares.waiting):
             self._speculation.add_drafts(works, rows, budget - rows)
         return start_batch(self.backend, works)
+
+    def _read(self, job: Job, count: int) -> Work:
+        slot = self._running[job]
+        return Work(job, slot, slot.length, slot.length + count, slot.length + count == job.input_length)
 
     def _should_run_ahead(self, works: list[Work]) -> bool:
         """A job that must see its token first sits out the step that runs ahead, and the others go on."""
@@ -283,6 +285,11 @@ class Scheduler:
         picked = self.backend.step([Span(slot.number, 0, tokens, adapter)], [Pick(0)]).result()
         self._slots.release(slot, keep=False)
         return picked.tokens[0] != FAILED
+
+
+def _worth_waiting_for(matcher: "Matcher") -> bool:
+    """The members of a crowd take turns anyway, and some of them always lack a mask."""
+    return not matcher.grammar.slow and matcher.grammar.users <= CROWD
 
 
 def _can_follow(work: Work) -> bool:

@@ -7,6 +7,8 @@ from itertools import islice
 
 from papagan.engine.job import Job
 
+CROWD = 8  # a side with more answers than this takes turns while others are there
+_PROMPT_SHARES = 4  # a prompt's tokens cost less than an answer's
 _LOOK_AHEAD = 128  # waiting requests considered in one step
 
 
@@ -20,12 +22,12 @@ class Group:
 
 
 class Shares:
-    """Who runs and who waits. `share` is how many tokens of a step a crowd may take while others are there."""
+    """Who runs and who waits. A step can take `cheap_rows` tokens at little cost."""
 
-    def __init__(self, share: int) -> None:
+    def __init__(self, cheap_rows: int) -> None:
         self.group_of: dict[Job, Group] = {}
         self.waiting = 0
-        self._share = share
+        self._cheap, self._share = cheap_rows, max(CROWD, cheap_rows)
         self._groups: dict[Group, None] = {}  # oldest first
         self._running: Counter[str | None] = Counter()  # by owner
         self._turn = 0
@@ -40,7 +42,7 @@ class Shares:
         due = self._read
         for job in jobs:
             due += 1 if job.request.choice else len(job.tokens)
-            self.group_of[job], self._due[job] = group, due
+            self.group_of[job], self._due[job], self._last_turn[job] = group, due, 0
 
     def start(self, job: Job) -> None:
         group = self.group_of[job]
@@ -62,8 +64,7 @@ class Shares:
         group = self.group_of.pop(job)
         group.waiting.remove(job)
         self.waiting -= 1
-        del self._due[job]
-        self._last_turn.pop(job, None)
+        del self._due[job], self._last_turn[job]
         if not group.waiting and not group.running:
             del self._groups[group]
 
@@ -95,14 +96,16 @@ class Shares:
         """Which of the jobs that need one token get it in this step. The members of a crowd take turns."""
         if len(jobs) <= budget and (len(jobs) <= self._share or len(self._groups) == 1):
             return jobs
-        room = self._caps(1)
+        room = self._caps(prompts=False)
         if not room and len(jobs) <= budget:
             return jobs
-        ranks: Counter[Group] = Counter()
+        ranks: dict[Group, int] = {}
         ranked = []
-        for job in sorted(jobs, key=lambda job: self._last_turn.get(job, 0)):
-            ranks[self.group_of[job]] += 1
-            ranked.append((ranks[self.group_of[job]], job))
+        for job in sorted(jobs, key=self._last_turn.__getitem__):
+            group = self.group_of[job]
+            ranks[group] = rank = ranks.get(group, 0) + 1
+            if rank <= room.get(group, budget):
+                ranked.append((rank, job))
         self._turn += 1
         chosen: list[Job] = []
         for _, job in sorted(ranked, key=lambda each: each[0]):
@@ -116,7 +119,7 @@ class Shares:
 
         So a short prompt overtakes a long one, but not for ever, and prompts that arrive together fill whole steps.
         """
-        room = self._caps(4)
+        room = self._caps(prompts=True)
         by_owner: dict[str | None, list[Job]] = {}
         for job in sorted(needs, key=self._due.__getitem__):
             by_owner.setdefault(job.request.owner, []).append(job)
@@ -140,16 +143,20 @@ class Shares:
     def _holdings(self, group: Group) -> tuple[int, int]:
         return self._running[group.owner], len(group.running)
 
-    def _caps(self, scale: int) -> dict[Hashable, int]:
+    def _caps(self, *, prompts: bool) -> dict[Hashable, int]:
         """The tokens that each crowd may have: a group or an owner with more than a share, and more than another."""
         groups = [(group, len(group.running) + len(group.waiting)) for group in self._groups if group.running]
         owners = [(owner, count) for owner, count in self._running.items() if count]
-        return self._crowds(groups, scale) | self._crowds(owners, scale)
+        caps, crowds = self._crowds(owners), self._crowds(groups)
+        # The groups divide one share, or a client could slow the others by sending more crowds.
+        others = max(self._cheap, sum(size for group, size in groups if group not in crowds))
+        caps |= {group: max(1, (cap if prompts else min(cap, others)) // len(crowds)) for group, cap in crowds.items()}
+        return {side: _PROMPT_SHARES * cap for side, cap in caps.items()} if prompts else caps
 
-    def _crowds(self, sizes: Iterable[tuple[Hashable, int]], scale: int) -> dict[Hashable, int]:
+    def _crowds(self, sizes: Iterable[tuple[Hashable, int]]) -> dict[Hashable, int]:
         size_of = dict(sizes)
         cap = max(self._share, min(size_of.values(), default=0))
-        return {side: scale * cap for side, size in size_of.items() if size > cap}
+        return {side: cap for side, size in size_of.items() if size > cap}
 
     def _grant(self, room: dict[Hashable, int], job: Job, wanted: int) -> int:
         sides = [side for side in (self.group_of[job], job.request.owner) if side in room]

@@ -17,13 +17,17 @@ class Identity(NamedTuple):
     scope: str = ""
     shared_prefix: int = 0
 
+    def reuses_tokens_of(self, other: "Identity") -> bool:
+        """Rather than whole pages."""
+        return self.owner is None or self.group == other.group
+
     def may_reuse(self, other: "Identity", common: int) -> int:
         """How many of the `common` tokens that start both sequences."""
         if self.adapter != other.adapter or self.owner != other.owner:
             return 0
         if self.scope != other.scope:
             common = min(common, self.shared_prefix, other.shared_prefix)
-        elif self.owner is None or self.group == other.group:
+        elif self.reuses_tokens_of(other):
             return common
         # By whole pages, so that neither the count nor the time lets a prompt be guessed a token at a time.
         return common - common % PAGE
@@ -113,7 +117,7 @@ class Slots:
         if not self._empty and donor is self._idle[0]:
             return True
         # Comparing past the whole pages would let a guess show in what is kept.
-        exact = identity.owner is None or identity.group == donor.identity.group
+        exact = identity.reuses_tokens_of(donor.identity)
         return identity.scope == donor.identity.scope and donor.length - length < (1 if exact else PAGE)
 
     def _longest(self, identity: Identity, prefix: list[int]) -> tuple[Slot | None, int]:
@@ -121,8 +125,9 @@ class Slots:
         if self._backend.limits.rewinds:
             for slot in (*reversed(self._idle), *self._busy):
                 most = min(slot.length, len(prefix))
-                # Only a slot that agrees on the next token can do better, which rules out most at a glance.
-                if length < most and slot.tokens[length] == prefix[length]:
+                # To do better a slot must agree on the next token or page, whose end rules out most at a glance.
+                last = length if identity.reuses_tokens_of(slot.identity) else length - length % PAGE + PAGE - 1
+                if last < most and slot.tokens[last] == prefix[last]:
                     shared = identity.may_reuse(slot.identity, most)
                     if shared > length and slot.tokens[:shared] != prefix[:shared]:
                         shared = identity.may_reuse(slot.identity, common_prefix(slot.tokens, prefix))

@@ -33,10 +33,23 @@ def test_a_short_request_passes_a_crowd_and_shares_steps_with_few_of_it(schedule
     scheduler.add({99: Request(PROMPT[:20], GREEDY, 8, ignore_eos=True, owner="a" if together else "b")})
     served = tokens_by_request(scheduler, 8)
     assert served.pop(99) == 8
-    assert [len(spans) for spans in backend.steps[-8:]] == [9] * 8
-    assert len(served) == 31 and max(served.values()) - min(served.values()) <= 1
+    assert [len(spans) for spans in backend.steps[-8:]] == [2 if together else 9] * 8
+    assert len(served) == (8 if together else 31) and max(served.values()) - min(served.values()) <= 1
     tokens_by_request(scheduler, 1)
     assert len(backend.steps[-1]) == 32
+
+
+def test_crowds_together_get_as_many_tokens_as_the_other_requests(schedule):
+    backend = FakeBackend(sequences=64, pages=800, step_tokens=64)
+    scheduler = schedule(backend)
+    for first in (100, 200, 300):
+        scheduler.add(dict(enumerate(endless(100, 16, owner="a"), first)))
+    for number, request in enumerate(endless(100, 6, owner="a")):
+        scheduler.add({number: request})
+    tokens_by_request(scheduler, 10)
+    served = tokens_by_request(scheduler, 8)
+    assert [served[number] for number in range(6)] == [8] * 6
+    assert served.total() == 2 * 6 * 8 and len(served) == 6 + 3 * 16
 
 
 def test_slots_are_shared_by_owner_and_then_by_submission(schedule):
