@@ -38,7 +38,7 @@ HEALTH_LIMIT = 100  # milliseconds
 SLOWDOWN_LIMIT = 3  # of the ordinary clients' 99th percentile, beside the unruly ones
 KEY, UNRULY_KEY = "ordinary", "unruly"
 HEADERS = {"Authorization": f"Bearer {KEY}"}
-GROWTH_LIMIT = 0.03  # of resident memory, from the second quarter of the run to the last
+GROWTH_LIMIT = 0.03  # of a process's own memory, from the second quarter of the run to the last
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
 MESSAGES = "/v1/messages"
 WORDS = ["bugün", "hava", "çok", "güzel", "Ankara", "ışık", "kitap", "deniz", "papağan", "nedir", "🦜", "1923"]
@@ -165,6 +165,12 @@ def metrics(port: int) -> Counter[str]:
     return totals
 
 
+def own_megabytes(process: psutil.Process) -> float:
+    """Without the pages of files, which the system takes back and reads again as it likes."""
+    memory = process.memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / 1e6
+
+
 def watch(port: int, pid: int, seconds: float) -> dict[str, list[float]]:
     """Runs in a process of its own, so that the clients' work is not in its timings."""
     server = psutil.Process(pid)
@@ -179,8 +185,8 @@ def watch(port: int, pid: int, seconds: float) -> dict[str, list[float]]:
         seen["health"].append((answered - began) * 1000 if status == 200 else float("inf"))
         # How late the system wakes an idle process: the part of a slow answer that is not the server's doing.
         seen["lateness"].append((time.monotonic() - answered - 0.1) * 1000)
-        seen["http"].append(server.memory_info().rss / 1e6)
-        seen["engine"].append(engine.memory_info().rss / 1e6)
+        seen["http"].append(own_megabytes(server))
+        seen["engine"].append(own_megabytes(engine))
         seen["load"].append(os.getloadavg()[0])
     return seen
 

@@ -2,7 +2,9 @@
 
 import random
 import re
+from collections import defaultdict
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from papagan_training.common.settings import read_yaml
@@ -41,6 +43,10 @@ class Lexicon:
         self._synonyms = [group.split(", ") for group in entries["synonyms"]]
         self._light = {word for filler in self.fillers for word in words(filler)}
         self._light |= {inflect(verb, ending) for verb in self.light_verbs for ending in self.verb_endings}
+        self._spelt: dict[str, set[tuple[str, bool]]] = defaultdict(set)  # the endings that may be spelt so
+        for is_verb, endings in ((False, self.noun_endings), (True, self.verb_endings)):
+            for ending, vowel, last in product(endings, _VOWELS, ("", "l", "s")):
+                self._spelt[inflect(vowel + last, ending).removeprefix(vowel + last)].add((ending, is_verb))
         self._readings = cache(self._read)
 
     def is_light(self, word: str) -> bool:
@@ -72,9 +78,9 @@ class Lexicon:
         readings = []
         for length in range(_LEAST_ROOT, len(word)) if word.isalpha() and len(word) < 40 else ():
             root = word[: length - 1] + _HARD.get(word[length - 1], word[length - 1])
-            for is_verb, endings in enumerate((self.noun_endings, self.verb_endings)):
-                if any(inflect(root, ending) == word for ending in endings):
-                    readings.append((root, bool(is_verb)))
+            fitting = self._spelt.get(word[length:], ())
+            verbs = {is_verb for ending, is_verb in fitting if inflect(root, ending) == word}
+            readings += [(root, is_verb) for is_verb in sorted(verbs)]
         # The last letter of a short word is as likely its own as an ending.
         whole = not readings or all(len(word) - len(root) <= 2 for root, _ in readings)
         return readings + [(word, False)] * whole
