@@ -3,7 +3,6 @@
 import ctypes
 import math
 import os
-import platform
 from pathlib import Path
 
 import psutil
@@ -52,10 +51,3 @@ def _cgroup_numbers(*names: str) -> list[int]:
         return [int(word) for name in names for word in (_CGROUP / name).read_text(encoding="ascii").split()]
     except (OSError, ValueError):
         return []
-
-
-def tune_allocator(**settings: int) -> None:
-    """glibc's `mallopt`, by the names of its manual. Other C libraries are left as they are."""
-    if platform.libc_ver()[0] == "glibc":
-        for name, value in settings.items():
-            ctypes.CDLL(None).mallopt({"trim_threshold": -1, "mmap_threshold": -3, "arena_max": -8}[name], value)

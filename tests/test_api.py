@@ -1,5 +1,6 @@
 """The Python API, and through it the neutral path that the server shares."""
 
+import gc
 import json
 import re
 from dataclasses import replace
@@ -14,6 +15,7 @@ import papagan
 from papagan.api import chat_request
 from papagan.errors import IncompleteAnswer, RequestError
 from papagan.generation import CompletionRequest, Finish
+from papagan.text.parser import ReplyParser
 from tests import tiny
 from tests.text.models import TEMPLATES, TOOL_DICTS, say, write_folder
 
@@ -161,3 +163,19 @@ def test_the_manuals_examples_run(capsys):
         if 'load("mini")' in code:
             exec(code, {})
     assert re.search(r'tool_calls hava \{"il": "(İzmir|Van)"\}\nUsage\(.*\n\{\'olumlu\': ', capsys.readouterr().out)
+
+
+def test_a_finished_request_is_freed_without_the_cycle_collector(model):
+    """A server collects cycles so seldom that large schemas would pile up."""
+    gc.disable()
+    try:
+        generation = model.prepare(chat_request("Selam", max_tokens=4))
+        assert list(model.stream(generation))
+        del generation
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        assert not [each for each in gc.garbage if isinstance(each, ReplyParser)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.enable()

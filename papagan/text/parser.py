@@ -46,7 +46,10 @@ class ReplyParser:
         self._deltas: list[Delta] = []
         self._drop_space = reply.reasoning_open
         # Each state reads what it can of the held text, and returns the next state or None to wait.
-        self._state: Callable[[], Callable | None] = self._reasoning if reply.reasoning_open else self._opening
+        # A bound method would make a cycle, which holds the request's schemas until a rare full collection.
+        self._state: Callable[[ReplyParser], Callable | None] = (
+            ReplyParser._reasoning if reply.reasoning_open else ReplyParser._opening
+        )
 
     def push(self, text: str) -> list[Delta]:
         self._held += text
@@ -54,7 +57,7 @@ class ReplyParser:
             if self._drop_space:
                 self._held = self._held.lstrip()
                 self._drop_space = not self._held
-            following = self._state() if self._held else None
+            following = self._state(self) if self._held else None
             if following is None:
                 deltas, self._deltas = self._deltas, []
                 return deltas
@@ -62,13 +65,13 @@ class ReplyParser:
 
     def finish(self) -> list[Delta]:
         held, self._held = self._held, ""
-        in_first_head = self._state == self._call_head and not self.calls
+        in_first_head = self._state == ReplyParser._call_head and not self.calls
         bare = self._reply.calls is not None and self._reply.calls.bare and not self._reply.call_required
-        if self._state == self._arguments or (in_first_head and not bare):
+        if self._state == ReplyParser._arguments or (in_first_head and not bare):
             self.cut = True
-        elif held.strip() and self._state == self._reasoning:
+        elif held.strip() and self._state == ReplyParser._reasoning:
             return [Reasoning(held.rstrip())]
-        elif held and self._state != self._reasoning and not self.calls:
+        elif held and self._state != ReplyParser._reasoning and not self.calls:
             return [Text(held)]
         return []
 
@@ -99,28 +102,28 @@ class ReplyParser:
         reasoning = self._reply.reasoning
         opens = reasoning is not None and self._opens_with(reasoning.start)
         if reasoning is None or not opens:
-            return None if opens is None else self._answer_opening
+            return None if opens is None else ReplyParser._answer_opening
         self._held, self._drop_space = self._held.lstrip().removeprefix(reasoning.start), True
-        return self._reasoning
+        return ReplyParser._reasoning
 
     def _reasoning(self) -> Callable | None:
         assert self._reply.reasoning is not None
         if not self._read_up_to(self._reply.reasoning.end, Reasoning):
             return None
         self._held, self._drop_space = self._held.removeprefix(self._reply.reasoning.end), True
-        return self._answer_opening
+        return ReplyParser._answer_opening
 
     def _answer_opening(self) -> Callable | None:
         calls = self._reply.calls
         opens = calls is not None and calls.bare and self._opens_with(calls.trigger)
-        return None if opens is None else self._call_head if opens else self._answer
+        return None if opens is None else ReplyParser._call_head if opens else ReplyParser._answer
 
     def _answer(self) -> Callable | None:
         calls = self._reply.calls
         if calls is None or calls.bare:
             self._deltas.append(Text(self._take(len(self._held))))
             return None
-        return self._call_head if self._read_up_to(calls.trigger, Text) else None
+        return ReplyParser._call_head if self._read_up_to(calls.trigger, Text) else None
 
     def _call_head(self) -> Callable | None:
         calls = self._reply.calls
@@ -136,14 +139,14 @@ class ReplyParser:
         self._call = CallStart(len(self.calls), f"call_{secrets.token_hex(12)}", head[1])
         self._object = _JsonObject()
         self._deltas.append(self._call)
-        return self._arguments
+        return ReplyParser._arguments
 
     def _arguments(self) -> Callable | None:
         self._deltas.append(CallArguments(self._call.index, self._take(self._object.read(self._held))))
         if self._object.depth:
             return None
         self.calls.append(ToolCall(self._call.name, self._object.text, self._call.id))
-        return self._call_head
+        return ReplyParser._call_head
 
 
 class _JsonObject:

@@ -9,7 +9,6 @@ import sys
 import threading
 
 from papagan.errors import PapaganError
-from papagan.machine import tune_allocator
 from papagan.options import Options
 from papagan_server.catalog import Catalog
 from papagan_server.keys import Keys
@@ -29,8 +28,6 @@ def run(settings: Settings, options: Options) -> None:
         if settings.web:
             # Gradio and the loader both need this, and two threads must not import one package at once.
             import huggingface_hub.file_download  # noqa: F401
-        # By default each thread keeps a heap as large as the largest request that it has read.
-        tune_allocator(arena_max=2, mmap_threshold=2**20)
         sys.setswitchinterval(0.0005)  # a busy thread costs any other this much at each of its reads and writes
         if settings.keys_file:  # the models' processes inherit this; the server unblocks it once it can reload
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
