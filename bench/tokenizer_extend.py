@@ -3,7 +3,7 @@
     python bench/tokenizer_extend.py DATA [--model HuggingFaceTB/SmolLM2-135M] [--add 5000] [--steps 200]
 
 DATA holds tr-text/ and langid/. The Turkish that is scored, as in bench/tokenizer.py, is never trained on.
-Text that the original model writes is mixed in, so that it keeps its English.
+A fifth of the run is text that the original model writes.
 """
 
 import argparse
