@@ -64,6 +64,9 @@ class JsonTokenizer(Tokenizer):
         self._inner = inner
         inner.no_padding()
         inner.no_truncation()
+        # The cache takes up to 60 MB for each thread that encodes, and saves a tenth of the time at most.
+        if isinstance(inner.model, tokenizers.models.BPE | tokenizers.models.Unigram):
+            inner.model._resize_cache(0)
         inner.encode_special_tokens = True  # that is, read their spellings as text
         self._read_vocabulary()
         self._read_roles(settings)

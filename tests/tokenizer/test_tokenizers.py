@@ -1,6 +1,8 @@
 """Tokenizers, against sentencepiece and transformers."""
 
 import json
+import subprocess
+import sys
 import tracemalloc
 import unicodedata
 
@@ -146,3 +148,19 @@ def test_an_added_token_with_an_impossible_id_is_named(tmp_path, kind, added):
 def test_an_ordinary_piece_that_serves_for_padding_stays_text(tmp_path):
     tokenizer = load_tokenizer(write_folder(tmp_path, "", pad_token="!"))
     assert tokenizer.decode(tokenizer.encode("Selam!")) == "Selam!"
+
+
+def test_encoded_texts_are_not_kept_in_memory():
+    program = """
+import random, psutil
+from papagan.checkpoint.locate import MINI
+from papagan.tokenizer import load_tokenizer
+
+tokenizer, draw, process = load_tokenizer(MINI), random.Random(0), psutil.Process()
+tokenizer.encode("Merhaba")
+before = process.memory_info().rss
+for _ in range(5000):
+    tokenizer.encode("".join(draw.choices("abcdefgh ", k=200)))
+print(process.memory_info().rss - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", program])) < 5_000_000
