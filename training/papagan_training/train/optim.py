@@ -67,7 +67,8 @@ class Muon(torch.optim.Optimizer):
         whitenings: Mapping[Tensor, Whitening] | None = None,
     ) -> None:
         super().__init__(params, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay})
-        self._dtype, self._whitenings = dtype, whitenings or {}
+        self._dtype = dtype
+        self._whitenings = {weight: each.to(weight.device) for weight, each in (whitenings or {}).items()}
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

@@ -208,6 +208,11 @@ class SftSettings(Conversations):
     question_column: str | None = None
     answer_column: str | None = None
 
+    @property
+    def whitened(self) -> bool:
+        """Whether adapters learn on whitened inputs, as a FAQ's do under Muon."""
+        return bool(self.reword) and not self.full and self.optimizer.name == "muon"
+
 
 # The defaults of stored runs from before `sft` chose its settings from the data.
 FIXED_DEFAULTS = {

@@ -86,6 +86,7 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
         rewording=Rewording(rows, template, base.max_length) if settings.reword else None,
         before_after=BeforeAfter(base.folder, assets, rows, base.max_length, keep, settings.compare),
         until_learnt=until_learnt and len(rows) <= FEW_ROWS,
+        whitened=settings.whitened,
     )
     steps = settings.epochs * objective.epoch_steps
     if steps < _FEW_STEPS:
@@ -114,13 +115,13 @@ def sft_job(model: str, data: Sequence[str | Input], settings: SftSettings, out:
 def _rate(width: int, settings: SftSettings) -> float:
     if settings.full:
         return min(0.1 / width, 1e-3)
-    return min(1.3 / width, 4e-3) if settings.reword and settings.optimizer.name == "muon" else min(1 / width, 2e-3)
+    return min(1.3 / width, 4e-3) if settings.whitened else min(1 / width, 2e-3)
 
 
 def _with_decay(settings: SftSettings, lr: float, epoch_steps: int) -> SftSettings:
     """Muon moves every adapter at every step. Decay takes back what the rows do not ask for again and again."""
     optimizer = settings.optimizer
-    if settings.full or not settings.reword or optimizer.name != "muon" or "weight_decay" in optimizer.model_fields_set:
+    if not settings.whitened or "weight_decay" in optimizer.model_fields_set:
         return settings
     decay = 1 / (lr * max(_LEAST_STEPS, _REMEMBERED_EPOCHS * epoch_steps))
     return settings.model_copy(update={"optimizer": optimizer.model_copy(update={"weight_decay": decay})})

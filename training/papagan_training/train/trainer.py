@@ -52,7 +52,7 @@ class Trainer:
             model = load_model(job.start, plan.dtype if world.size == 1 else torch.float32)
             torch.manual_seed(job.settings.seed)
             job.tuning.apply(model).eval()
-            sample = job.objective.whitening_sample() if job.settings.optimizer.name == "muon" else None
+            sample = job.objective.whitening_sample()
             if sample and world.size == 1:
                 whitenings = whiten_adapters(model.to(world.device), sample, plan.dtype)
             elif sample:  # the whole model may not fit one device

@@ -27,8 +27,10 @@ class Whitening(NamedTuple):
     gain: float
 
     def __call__(self, rows: Tensor) -> Tensor:
-        directions, cuts = self.directions.to(rows.device), self.cuts.to(rows.device)
-        return self.gain * torch.addmm(rows, rows @ directions * cuts, directions.T, alpha=-1)
+        return self.gain * torch.addmm(rows, rows @ self.directions * self.cuts, self.directions.T, alpha=-1)
+
+    def to(self, device: torch.device) -> "Whitening":
+        return Whitening(self.directions.to(device), self.cuts.to(device), self.gain)
 
 
 def whitening_of(inputs: Tensor, counts: Tensor) -> Whitening:

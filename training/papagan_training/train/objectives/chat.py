@@ -39,10 +39,11 @@ class ChatObjective(RowsObjective):
         rewording: Rewording | None,
         before_after: BeforeAfter,
         until_learnt: bool,
+        whitened: bool,
     ) -> None:
         super().__init__(lessons, batch_size, seed)
         self._replay, self._rewording, self._before_after = replay, rewording, before_after
-        self._until_learnt, self._holds_out = until_learnt, bool(held_out)
+        self._until_learnt, self._whitened, self._holds_out = until_learnt, whitened, bool(held_out)
         self._checked = list(examples_of(held_out)) or self._examples(self.sample(CHECKED_ROWS), None)
         answers = (example.ids[example.weights > 0].tolist() for example in examples_of(held_out))
         self._characters = sum(len(tokenizer.decode(ids, continues=True)) for ids in answers)
@@ -68,7 +69,7 @@ class ChatObjective(RowsObjective):
 
     def whitening_sample(self) -> Batch | None:
         """Mostly general prompts, as it is their directions that the adapters should leave alone."""
-        if self._rewording is None:
+        if self._rewording is None or not self._whitened:
             return None
         draw = random.Random(self.seed)
         examples: list[Example] = []
