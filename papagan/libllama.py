@@ -10,8 +10,14 @@ from typing import Any
 
 from papagan.errors import PapaganError, needs_extra
 
-with needs_extra("gguf"):
-    import llama_cpp as llama
+try:
+    with needs_extra("gguf"):
+        import llama_cpp as llama
+except RuntimeError as error:
+    raise PapaganError(
+        f"llama-cpp-python is installed, but does not load. {error}. "
+        "A build for CUDA needs NVIDIA's driver, and in a container the GPU, even to run on the CPU."
+    ) from None
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +95,11 @@ def find_devices(kinds: tuple[int, ...] = _GPU_KINDS) -> list[Device]:
             )
             found.append(Device(handle, name, f"{name} ({model})"))
     return found
+
+
+def is_built_with(backend: str) -> bool:
+    """By ggml's name for it, such as CUDA. It need have no device."""
+    return bool(_ggml("ggml_backend_reg_by_name", ctypes.c_void_p, backend.encode()))
 
 
 def _ggml(name: str, result: Any, *arguments: Any) -> Any:

@@ -14,7 +14,7 @@ from papagan.engine.backend import Limits, Pick, Picked, Span, StepCost
 from papagan.engine.pages import PAGE, PageTable
 from papagan.engine.request import EngineInfo
 from papagan.errors import COMPOSE_GGUF_ADVICE, PapaganError
-from papagan.libllama import Device, find_devices, last_errors, llama, open_model, read_metadata
+from papagan.libllama import Device, find_devices, is_built_with, last_errors, llama, open_model, read_metadata
 from papagan.machine import usable_cores
 from papagan.options import Options, parse_device
 
@@ -132,10 +132,15 @@ def pick_gpu(name: str) -> Device | None:
     for gpu in gpus:
         if gpu.name.startswith(prefixes):
             return gpu
-    raise PapaganError(
-        f"--device {name} was asked for, but this llama-cpp-python sees no such GPU. "
-        f"It must be built with CMAKE_ARGS=-DGGML_{'CUDA' if kind == 'cuda' else 'METAL'}=ON. {COMPOSE_GGUF_ADVICE}"
-    )
+    if gpus:
+        cure = f"It sees {', '.join(gpu.description for gpu in gpus)}."
+    elif kind != "cuda":
+        cure = "It must be built with CMAKE_ARGS=-DGGML_METAL=ON."
+    elif is_built_with("CUDA"):
+        cure = "It is built for CUDA, so the driver or the card is missing. `papagan doctor` gives the cure."
+    else:
+        cure = f"It must be built with CMAKE_ARGS=-DGGML_CUDA=ON. {COMPOSE_GGUF_ADVICE}"
+    raise PapaganError(f"--device {name} was asked for, but this llama-cpp-python sees no such GPU. {cure}")
 
 
 def _token_bytes(model: Any) -> int:
