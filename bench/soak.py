@@ -38,7 +38,7 @@ HEALTH_LIMIT = 100  # milliseconds
 SLOWDOWN_LIMIT = 3  # of the ordinary clients' 99th percentile, beside the unruly ones
 KEY, UNRULY_KEY = "ordinary", "unruly"
 HEADERS = {"Authorization": f"Bearer {KEY}"}
-GROWTH_LIMIT = 0.03  # of a process's own memory, from the second quarter of the run to the last
+GROWTH_LIMIT = 0.03  # of a process's own memory in the last quarter, over the most that it had in the first half
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
 MESSAGES = "/v1/messages"
 WORDS = ["bugün", "hava", "çok", "güzel", "Ankara", "ışık", "kitap", "deniz", "papağan", "nedir", "🦜", "1923"]
@@ -225,6 +225,8 @@ async def soak(port: int, pid: int, arguments: argparse.Namespace) -> dict[str, 
     answer_ms = {name: spread(ms) | {"count": len(ms)} for name, ms in tally.milliseconds.items()}
     slowdown = answer_ms["beside_unruly"]["p99"] / answer_ms["quiet"]["p99"]
     memory = {name: quarters(seen[name]) for name in ("http", "engine")}
+    # The heap grows all through the second quarter, to fit the unruly clients' first large requests.
+    early_peak = {name: round(max(seen[name][: len(seen[name]) // 2]), 1) for name in memory}
     return {
         "outcomes": dict(outcomes),
         "unruly_outcomes": dict(sorted(unruly.items())),
@@ -234,6 +236,7 @@ async def soak(port: int, pid: int, arguments: argparse.Namespace) -> dict[str, 
         "held_at_the_end": held,
         "open_files": {"before": files, "after": server.num_fds()},
         "megabytes_by_quarter": memory,
+        "megabytes_at_most_in_the_first_half": early_peak,
         "health_ms": spread(seen["health"]),
         "health_probes": {"all": len(seen["health"]), "slow": sum(ms >= HEALTH_LIMIT for ms in seen["health"])},
         "wake_up_lateness_ms": spread(seen["lateness"]),
@@ -244,7 +247,7 @@ async def soak(port: int, pid: int, arguments: argparse.Namespace) -> dict[str, 
             "no ordinary client turned away": not outcomes["busy"],
             "ordinary clients keep their speed": slowdown <= SLOWDOWN_LIMIT,
             "everything returned": not any(held.values()),
-            "memory flat": all(mb[3] <= mb[1] * (1 + GROWTH_LIMIT) for mb in memory.values()),
+            "memory flat": all(mb[3] <= early_peak[name] * (1 + GROWTH_LIMIT) for name, mb in memory.items()),
             "health fast": max(seen["health"]) < HEALTH_LIMIT,
         },
     }
