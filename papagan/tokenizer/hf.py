@@ -64,7 +64,7 @@ class JsonTokenizer(Tokenizer):
         self._inner = inner
         inner.no_padding()
         inner.no_truncation()
-        # The cache takes up to 60 MB for each thread that encodes, and saves a tenth of the time at most.
+        # The cache takes up to 60 MB for each thread that encodes, and saves only about a tenth of the time.
         if isinstance(inner.model, tokenizers.models.BPE | tokenizers.models.Unigram):
             inner.model._resize_cache(0)
         inner.encode_special_tokens = True  # that is, read their spellings as text
