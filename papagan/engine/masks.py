@@ -132,7 +132,7 @@ class Grammar:
         if not all(text.startswith(token_bytes[token]) for token in tokens):
             return mask, None
         # Signs are left to the model: it may cut `"}}` after the quote, and is misled if it is made to cut elsewhere.
-        is_word = text.strip().isalnum()
+        is_word = text.decode(errors="replace").strip().isalnum()
         if len(tokens) > 1 and not (is_word and self._rolls_back and self._is_fixed(matcher, text)):
             return mask, None
         mask[:] = 0

@@ -217,13 +217,15 @@ def test_a_fixed_word_is_forced_and_fixed_punctuation_is_cut_by_the_model():
         bits = np.unpackbits(grammar.start[1].masks[0].view(np.uint8), bitorder="little")
         return {tokenizer.token_bytes[token] for token in np.flatnonzero(bits)}
 
-    assert first_pieces("lar") == {b"lar"}
+    for word in ("lar", "gün", " için", " İstanbul"):
+        assert first_pieces(word) == {word.encode()}
     assert first_pieces("...") >= {b".", b"..."}
 
 
 def test_an_answer_that_is_whole_with_its_last_token_is_not_cut_off(model):
-    count = len(model.respond("Selam", choices=["bugün hava"]).tokens)
-    endings = [model.respond("Selam", choices=["bugün hava"], max_tokens=n).finish_reason for n in (count - 1, count)]
+    settings = {"choices": ["bugün hava"], "seed": 0}
+    count = len(model.respond("Selam", **settings).tokens)
+    endings = [model.respond("Selam", max_tokens=n, **settings).finish_reason for n in (count - 1, count)]
     assert endings == ["length", "stop"]
 
 
