@@ -1,6 +1,9 @@
+import itertools
 import os
+import random
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -17,6 +20,14 @@ settings.load_profile("seeded")
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PYTHIA = "EleutherAI/pythia-70m"
+
+
+@pytest.fixture(autouse=True)
+def repeatable_draws(monkeypatch):
+    """Requests with no seed still differ from each other, but not from run to run. A child process is not reached."""
+    seeds = itertools.count()
+    generators = SimpleNamespace(Random=lambda seed: random.Random(next(seeds) if seed is None else seed))
+    monkeypatch.setattr("papagan.engine.job.random", generators)
 
 
 @pytest.fixture(scope="session")
