@@ -1,14 +1,17 @@
 """The options of the commands that run one model: `chat` and `batch`."""
 
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from papagan.errors import RequestError
 from papagan.options import BACKENDS, DTYPES, Options
 
 ADAPTER = "adapter"  # the name under which --adapter is loaded
+_UNDECODED = re.compile("[\udc80-\udcff]")  # how Python keeps a byte that the locale's encoding cannot read
 
 ModelName = Annotated[str, typer.Argument(help="A folder, a .gguf file, a hub id or an alias.")]
 Temperature = Annotated[float | None, typer.Option(help="0 is greedy. Default: the model's own.")]
@@ -26,6 +29,12 @@ GpuMemory = Annotated[float, typer.Option(help="The share of the GPU's memory th
 Drafts = Annotated[bool, typer.Option(help="Guess tokens ahead and check them. Answers stay the same.")]
 Kernels = Annotated[bool, typer.Option(help="On a GPU, use our fused kernels and CUDA graphs.")]
 ChatTemplate = Annotated[str | None, typer.Option(help="A Jinja file, or 'papagan', in place of the model's own.")]
+
+
+def check_decoded(name: str, *texts: str | None) -> None:
+    """Typed text in another encoding than the locale's would reach the model with its letters lost."""
+    if any(_UNDECODED.search(text) for text in texts if text):
+        raise RequestError(f"{name} is not in the locale's encoding. Give it in UTF-8, with LC_ALL=C.UTF-8.")
 
 
 def model_options(given: dict[str, Any]) -> Options:

@@ -1,5 +1,6 @@
 """`papagan chat`: a conversation in the terminal."""
 
+import io
 import re
 import sys
 import time
@@ -55,6 +56,7 @@ def chat(
     from papagan.checkpoint.locate import MINI, MINI_NOTICE
     from papagan.text.messages import Message
 
+    option.check_decoded("--system", system)
     settings = chat_request("?", temperature=temperature, max_tokens=max_tokens, seed=seed, truncate_history=True)
     settings = replace(settings, adapter=option.ADAPTER if adapter else None)
     with Model(model, option.model_options(context.params | {"max_sequences": 1})) as loaded:
@@ -79,6 +81,7 @@ def _converse(model: "Model", settings: "ChatRequest", opening: list["Message"])
         else:
             question = Message("user", line[1:] if line.startswith("//") else line)
             try:
+                option.check_decoded("The line", line)
                 history = _turn(model, replace(settings, messages=[*history, question]))
             except RequestError as error:
                 _notice(f"Error: {error}")
@@ -87,6 +90,8 @@ def _converse(model: "Model", settings: "ChatRequest", opening: list["Message"])
 def _lines() -> Iterator[str]:
     with suppress(ImportError):
         import readline  # noqa: F401 (gives input() editing and history)
+    if isinstance(sys.stdin, io.TextIOWrapper):  # one unreadable line must not end the conversation
+        sys.stdin.reconfigure(errors="surrogateescape")
     with suppress(EOFError, KeyboardInterrupt):
         while True:
             line = input("> " if sys.stdin.isatty() else "").strip()

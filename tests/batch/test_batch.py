@@ -197,3 +197,12 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(batch, tmp_path, arguments
     assert {path.name: read_table(path) for path in tmp_path.iterdir()} == {
         name: [{"soru": "deniz"}] for name in ("in.csv", "other.csv")
     }
+
+
+@pytest.mark.parametrize("option", ["--prompt", "--system", "--choice", "--regex"])
+def test_an_option_in_another_encoding_is_refused(batch, tmp_path, option):
+    write_table(tmp_path / "in.csv", [["il", "şehir"], ["a", "b"]])
+    options = {"--prompt": "{il}", option: "{il} {şehir}".encode("cp1254").decode(errors="surrogateescape")}
+    with pytest.raises(PapaganError, match=f"{option} is not in the locale's encoding"):
+        batch("in.csv", "--out", "out.csv", *(f"{name}={text}" for name, text in options.items()))
+    assert not (tmp_path / "out.csv").exists()

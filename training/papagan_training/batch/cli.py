@@ -53,6 +53,9 @@ def batch(
     from papagan_training.common.display import resumable
 
     options = option.model_options(context.params)
+    for name, text in {"--prompt": prompt, "--system": system, "--regex": regex}.items():
+        option.check_decoded(name, text)
+    option.check_decoded("--choice", *choice or ())
     if not source.is_file():
         raise PapaganError(f"{source} is not a file.")
     if out.exists() and out.samefile(source):

@@ -29,7 +29,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], names: int
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, ensure_ascii=False))
+    print(json.dumps(value, indent=2, ensure_ascii=not prints_utf8()))
+
+
+def prints_utf8() -> bool:
+    """Otherwise JSON and YAML need their own escapes: their readers expect UTF-8, and Python's are not theirs."""
+    return (sys.stdout.encoding or "utf-8").lower() == "utf-8"
 
 
 @contextmanager

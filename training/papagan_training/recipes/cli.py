@@ -48,7 +48,7 @@ def train(
     with needs_extra("train"):
         import yaml
 
-        from papagan_training.common.display import print_json, resumable
+        from papagan_training.common.display import print_json, prints_utf8, resumable
         from papagan_training.recipes.run import look_ahead, run_recipe
         from papagan_training.recipes.settings import load_recipe
 
@@ -59,9 +59,9 @@ def train(
     settings = load_recipe(recipe, assignments or [], options)
     if show:
         every = settings.as_file()
-        return (
-            print_json(every) if as_json else print(yaml.safe_dump(every, allow_unicode=True, sort_keys=False), end="")
-        )
+        if as_json:
+            return print_json(every)
+        return print(yaml.safe_dump(every, allow_unicode=prints_utf8(), sort_keys=False), end="")
     if out is None:
         raise PapaganError("Name a folder for the run with --out.")
     with needs_extra("train"), resumable():
